@@ -46,6 +46,8 @@ pub struct Machine {
 pub struct Notice {
     pub instance: String,
     pub about: About,
+    /// Auto Scaling sent it to our queue itself or through SNS, and not by way of EventBridge.
+    pub direct: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +72,9 @@ pub struct Hook {
     pub token: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<HookOutcome>,
+    /// Another program is to complete it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub foreign: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,6 +117,9 @@ pub struct Event {
     /// EC2 has just confirmed that the machine is off. A record is never trusted to say so.
     #[serde(skip)]
     pub confirmed_off: bool,
+    /// Its deadline justifies no force: EC2 or IMDS contradicts it, or only a record says so.
+    #[serde(skip)]
+    pub doubted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -161,6 +169,7 @@ impl Event {
             series: None,
             hook: None,
             confirmed_off: false,
+            doubted: false,
         }
     }
 
@@ -174,9 +183,9 @@ impl Event {
         (self.kind, self.source) == (other.kind, other.source) && identity(self) == identity(other)
     }
 
-    /// Its hook still waits for an outcome.
+    /// Its hook is ours, and still waits for an outcome.
     pub fn awaits_completion(&self) -> bool {
-        self.hook.as_ref().is_some_and(|hook| hook.outcome.is_none())
+        self.hook.as_ref().is_some_and(|hook| hook.outcome.is_none() && !hook.foreign)
     }
 
     /// Whether IMDS's code for this maintenance means a reboot, a stop or a retirement.

@@ -38,6 +38,14 @@ pub enum Progress {
         name: String,
         outcome: HookOutcome,
     },
+    /// The hook is another program's.
+    HookLeft {
+        group: String,
+        name: String,
+        why: &'static str,
+    },
+    /// An advisory may not cordon the node yet.
+    AwaitingAdvisorySlot,
     Unclaimed(Unclaimed),
     /// How many instances have the managed tag, and how many of those are Nodes here.
     Census {

@@ -3,18 +3,34 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use aws_sdk_autoscaling::types::LifecycleHook;
+use aws_sdk_autoscaling::types;
 
 use super::ec2::Ec2;
-use super::error::{TIMEOUT, failure, sdk_call};
-use super::{AwsError, Compute, HookTimeouts, Instance, LONGEST_HOOK, LifecycleAction, Visit};
+use super::error::{TIMEOUT, sdk_call};
+use super::{
+    AwsError, Compute, HookTimeouts, Instance, LONGEST_HOOK, LifecycleAction, LifecycleHook,
+    Transition, Visit,
+};
 
 pub struct Services {
     pub ec2: Ec2,
     pub auto_scaling: aws_sdk_autoscaling::Client,
 }
 
-pub fn timeouts_of(hook: &LifecycleHook) -> Option<HookTimeouts> {
+fn read_hook(hook: &types::LifecycleHook) -> Option<LifecycleHook> {
+    Some(LifecycleHook {
+        name: hook.lifecycle_hook_name()?.into(),
+        transition: match hook.lifecycle_transition()? {
+            "autoscaling:EC2_INSTANCE_LAUNCHING" => Transition::Launching,
+            "autoscaling:EC2_INSTANCE_TERMINATING" => Transition::Terminating,
+            _ => return None,
+        },
+        target: hook.notification_target_arn().filter(|arn| !arn.is_empty()).map(Into::into),
+        timeouts: timeouts_of(hook),
+    })
+}
+
+fn timeouts_of(hook: &types::LifecycleHook) -> Option<HookTimeouts> {
     let span = |seconds: Option<i32>| Some(Duration::from_secs(seconds?.try_into().ok()?));
     let heartbeat = span(hook.heartbeat_timeout)?;
     let global = span(hook.global_timeout).unwrap_or(LONGEST_HOOK.min(heartbeat * 100));
@@ -31,16 +47,10 @@ impl Compute for Services {
         self.ec2.each_with_tag_keys(keys, visit).await
     }
 
-    async fn hook_timeouts(&self, group: &str, hook: &str) -> Result<HookTimeouts, AwsError> {
-        const ACTION: &str = "autoscaling:DescribeLifecycleHooks";
-        let call = (self.auto_scaling.describe_lifecycle_hooks())
-            .auto_scaling_group_name(group)
-            .lifecycle_hook_names(hook);
-        let reply = sdk_call(ACTION, TIMEOUT, call.send()).await?;
-        let found = (reply.lifecycle_hooks().iter())
-            .find(|found| found.lifecycle_hook_name() == Some(hook))
-            .ok_or_else(|| AwsError::Over(format!("{ACTION}: the group has no such hook")))?;
-        timeouts_of(found).ok_or_else(|| failure(ACTION, "the reply has no HeartbeatTimeout"))
+    async fn hooks_of(&self, group: &str) -> Result<Vec<LifecycleHook>, AwsError> {
+        let call = self.auto_scaling.describe_lifecycle_hooks().auto_scaling_group_name(group);
+        let reply = sdk_call("autoscaling:DescribeLifecycleHooks", TIMEOUT, call.send()).await?;
+        Ok(reply.lifecycle_hooks().iter().filter_map(read_hook).collect())
     }
 
     async fn heartbeat(&self, action: &LifecycleAction) -> Result<(), AwsError> {

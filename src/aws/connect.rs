@@ -105,12 +105,7 @@ pub(super) async fn connect_with(
     };
     let auto_scaling = aws_sdk_autoscaling::Client::new(&config);
     let sqs = aws_sdk_sqs::Client::new(&config);
-    let probe = Probe {
-        credentials,
-        sqs: sqs.clone(),
-        queue_url: url.clone(),
-        auto_scaling: auto_scaling.clone(),
-    };
+    let probe = Probe { credentials, sqs: sqs.clone(), queue_url: url.clone() };
     let mut compute: Arc<dyn Compute> = Arc::new(Services { ec2, auto_scaling });
     let mut queue: Arc<dyn Queue> = Arc::new(Sqs { client: sqs, url });
     if dry_run {

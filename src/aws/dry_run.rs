@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::{debug, info};
 
 use super::{
-    AwsError, Compute, HookTimeouts, Instance, LifecycleAction, Message, Queue, Rejection, Visit,
+    AwsError, Compute, Instance, LifecycleAction, LifecycleHook, Message, Queue, Rejection, Visit,
 };
 
 /// A message that has stayed away this long has left the queue.
@@ -72,8 +72,8 @@ impl Compute for DryCompute {
         self.0.each_with_tag_keys(keys, visit).await
     }
 
-    async fn hook_timeouts(&self, group: &str, hook: &str) -> Result<HookTimeouts, AwsError> {
-        self.0.hook_timeouts(group, hook).await
+    async fn hooks_of(&self, group: &str) -> Result<Vec<LifecycleHook>, AwsError> {
+        self.0.hooks_of(group).await
     }
 
     async fn heartbeat(&self, _: &LifecycleAction) -> Result<(), AwsError> {

@@ -69,6 +69,22 @@ pub struct HookTimeouts {
     pub global: Duration,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Transition {
+    Launching,
+    Terminating,
+}
+
+/// One of a group's hooks, as it is set up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LifecycleHook {
+    pub name: String,
+    pub transition: Transition,
+    /// The ARN of the queue or topic that it notifies, besides EventBridge.
+    pub target: Option<String>,
+    pub timeouts: Option<HookTimeouts>,
+}
+
 /// No lifecycle action outlives this, whatever its settings and heartbeats.
 pub const LONGEST_HOOK: Duration = Duration::from_secs(48 * 3600);
 
@@ -85,7 +101,7 @@ pub trait Compute: Send + Sync {
     async fn describe(&self, instances: &[String]) -> Result<Vec<Instance>, AwsError>;
     /// Visits the instances, in any state, that have a tag with one of these keys.
     async fn each_with_tag_keys(&self, keys: &[String], visit: Visit<'_>) -> Result<(), AwsError>;
-    async fn hook_timeouts(&self, group: &str, hook: &str) -> Result<HookTimeouts, AwsError>;
+    async fn hooks_of(&self, group: &str) -> Result<Vec<LifecycleHook>, AwsError>;
     async fn heartbeat(&self, action: &LifecycleAction) -> Result<(), AwsError>;
     /// With the result `CONTINUE`.
     async fn complete(&self, action: &LifecycleAction) -> Result<(), AwsError>;

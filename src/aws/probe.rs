@@ -4,17 +4,13 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use aws_sdk_sqs::types::QueueAttributeName::RedrivePolicy;
 use serde_json::Value;
 
-use super::compute::timeouts_of;
+use super::AwsError;
 use super::error::{TIMEOUT, cause, failure, sdk_call, within};
-use super::{AwsError, HookTimeouts};
-
-const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 
 pub struct Probe {
     pub(super) credentials: SharedCredentialsProvider,
     pub(super) sqs: aws_sdk_sqs::Client,
     pub(super) queue_url: String,
-    pub(super) auto_scaling: aws_sdk_autoscaling::Client,
 }
 
 impl Probe {
@@ -36,15 +32,6 @@ impl Probe {
         let policy = reply.attributes().and_then(|attributes| attributes.get(&RedrivePolicy));
         let unreadable = || failure(ACTION, "the RedrivePolicy has no maxReceiveCount");
         policy.map(|policy| receive_count(policy).ok_or_else(unreadable)).transpose()
-    }
-
-    pub async fn terminate_hooks(&self, group: &str) -> Result<Vec<HookTimeouts>, AwsError> {
-        const ACTION: &str = "autoscaling:DescribeLifecycleHooks";
-        let call = self.auto_scaling.describe_lifecycle_hooks().auto_scaling_group_name(group);
-        let reply = sdk_call(ACTION, TIMEOUT, call.send()).await?;
-        let hooks = reply.lifecycle_hooks().iter();
-        let hooks = hooks.filter(|hook| hook.lifecycle_transition() == Some(TERMINATING));
-        Ok(hooks.filter_map(timeouts_of).collect())
     }
 }
 

@@ -24,9 +24,8 @@ use super::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Room for an admission webhook that takes its default limit of ten seconds.
 const CALL_TIMEOUT: Duration = Duration::from_secs(12);
-/// A connection that died silently is noticed only when its watch should have ended.
-const WATCH_SECONDS: u64 = 20;
-const WATCH_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS + 3);
+/// A watch that outlasts its span by this much is on a connection that has died.
+const WATCH_OVERRUN: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -239,17 +238,22 @@ impl<T: Wire> Source<T> for Api {
         wire::page(&self.get(&collection::<T>(scope, &parameters)).await?)
     }
 
-    async fn watch(&self, scope: &Scope, after: Version) -> Result<Changes<T>, ApiError> {
+    async fn watch(
+        &self,
+        scope: &Scope,
+        after: Version,
+        span: Duration,
+    ) -> Result<Changes<T>, ApiError> {
         let parameters = [
             ("watch", "true".into()),
             ("allowWatchBookmarks", "true".into()),
             ("resourceVersion", after.to_string()),
-            ("timeoutSeconds", WATCH_SECONDS.to_string()),
+            ("timeoutSeconds", span.as_secs().to_string()),
         ];
         let path = collection::<T>(scope, &parameters);
         let opening = self.open(Method::GET, &path, "application/json", Vec::new());
         let body = timeout(CALL_TIMEOUT, opening).await.map_err(timed_out)??.into_body();
-        let end = Instant::now() + WATCH_TIMEOUT;
+        let end = Instant::now() + span + WATCH_OVERRUN;
         let lines = Box::pin(body.into_data_stream().map_err(std::io::Error::other))
             .into_async_read()
             .lines();

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
@@ -59,9 +60,14 @@ impl Source<Node> for DryRun {
         })
     }
 
-    async fn watch(&self, scope: &Scope, after: Version) -> Result<Changes<Node>, ApiError> {
+    async fn watch(
+        &self,
+        scope: &Scope,
+        after: Version,
+        span: Duration,
+    ) -> Result<Changes<Node>, ApiError> {
         let imagined = self.imagined.clone();
-        let changes: Changes<Node> = self.real.watch(scope, after).await?;
+        let changes: Changes<Node> = self.real.watch(scope, after, span).await?;
         let changes = changes.map_ok(move |change| match change {
             Change::Put(node, version) => Change::Put(imagined.over(node), version),
             Change::Removed(ref node, _) => {
@@ -82,8 +88,8 @@ macro_rules! read_through {
                 self.real.list(scope, freshness).await
             }
 
-            async fn watch(&self, scope: &Scope, after: Version) -> Result<Changes<$object>, ApiError> {
-                self.real.watch(scope, after).await
+            async fn watch(&self, scope: &Scope, after: Version, span: Duration) -> Result<Changes<$object>, ApiError> {
+                self.real.watch(scope, after, span).await
             }
         }
     )*};

@@ -22,6 +22,24 @@ const BUFFERED: usize = 256;
 /// Keeps a server that ends every watch at once from being asked in a tight loop.
 const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 
+/// How often a watch is opened anew. Only then is a connection that died silently noticed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Renewal {
+    /// A deadline depends on it.
+    Often,
+    /// A thousand nodes may hold such a watch for weeks.
+    Seldom,
+}
+
+impl Renewal {
+    fn span(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Often => 20,
+            Self::Seldom => fastrand::u64(200..290),
+        })
+    }
+}
+
 #[derive(Debug)]
 pub enum Seen<T> {
     /// A list begins. Objects that it does not bring by [`Seen::Listed`] are gone.
@@ -39,6 +57,15 @@ pub struct Follower<T> {
 
 impl<T: Send + 'static> Follower<T> {
     pub fn start(source: Arc<dyn Source<T>>, scope: Scope, what: &'static str) -> Self {
+        Self::renewed(Renewal::Often, source, scope, what)
+    }
+
+    pub fn renewed(
+        renewal: Renewal,
+        source: Arc<dyn Source<T>>,
+        scope: Scope,
+        what: &'static str,
+    ) -> Self {
         let (sender, seen) = mpsc::channel(BUFFERED);
         let mut task = JoinSet::new();
         task.spawn(async move {
@@ -52,7 +79,8 @@ impl<T: Send + 'static> Follower<T> {
                     }
                 };
                 retry.succeeded();
-                let mut watcher = Watcher::start(source.clone(), scope.clone(), version, what);
+                let mut watcher =
+                    Watcher::start(source.clone(), scope.clone(), version, renewal, what);
                 while let Some(change) = watcher.next().await {
                     let seen = match change {
                         Change::Put(object, _) => Seen::Put(object),
@@ -107,6 +135,7 @@ impl<T: Send + 'static> Watcher<T> {
         source: Arc<dyn Source<T>>,
         scope: Scope,
         mut version: Version,
+        renewal: Renewal,
         what: &'static str,
     ) -> Self {
         let (sender, changes) = mpsc::channel(BUFFERED);
@@ -116,7 +145,7 @@ impl<T: Send + 'static> Watcher<T> {
             loop {
                 let earliest_next = Instant::now() + SHORTEST_WATCH;
                 let watch = async {
-                    let mut changes = source.watch(&scope, version).await?;
+                    let mut changes = source.watch(&scope, version, renewal.span()).await?;
                     retry.succeeded();
                     while let Some(change) = changes.next().await {
                         let change = change?;

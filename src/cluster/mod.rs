@@ -16,6 +16,8 @@ mod survey;
 mod volume;
 mod wire;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
@@ -23,7 +25,7 @@ pub use api::{Api, ConnectError, without_secrets};
 pub use budget::Budget;
 pub use dry_run::DryRun;
 pub use error::{ApiError, Refusal};
-pub use follow::{Follower, Seen, Watcher};
+pub use follow::{Follower, Renewal, Seen, Watcher};
 pub use labels::Labels;
 pub use lease::Elector;
 pub use node::{Node, NodePatch, Taint, is_instance_id};
@@ -60,6 +62,8 @@ pub struct Page<T> {
     pub items: Vec<T>,
     pub version: Version,
     pub next: Option<String>,
+    /// On later pages. The server counts them only in a list with no selector.
+    pub remaining: usize,
 }
 
 /// One watch event, with the version that it brings the watch to.
@@ -84,8 +88,13 @@ pub type Changes<T> = BoxStream<'static, Result<Change<T>, ApiError>>;
 #[async_trait]
 pub trait Source<T>: Send + Sync {
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError>;
-    /// The stream ends when the server's time is up; the caller opens the next one.
-    async fn watch(&self, scope: &Scope, after: Version) -> Result<Changes<T>, ApiError>;
+    /// The server ends the stream after `span`; the caller opens the next one.
+    async fn watch(
+        &self,
+        scope: &Scope,
+        after: Version,
+        span: Duration,
+    ) -> Result<Changes<T>, ApiError>;
 }
 
 /// Every call has a timeout and is made once. Retries belong to the caller, who knows the deadline.

@@ -17,6 +17,8 @@ pub struct Node {
     pub provider_id: String,
     pub boot_id: String,
     pub ready: bool,
+    /// Its status lists a volume as attached or in use.
+    pub has_volumes: bool,
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
     pub labels: Labels,

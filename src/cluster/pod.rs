@@ -36,6 +36,10 @@ pub struct Pod {
     /// Once it is terminating, when its grace period ends.
     pub gone_by: Option<Timestamp>,
     pub has_empty_dir: bool,
+    /// One of those is on disk, and not among the volumes that it says may be lost.
+    pub has_local_data: bool,
+    /// What its annotations tell Karpenter or the cluster autoscaler.
+    pub safe_to_evict: Option<bool>,
     pub has_persistent_volume: bool,
     pub claims: Vec<Claim>,
     /// The keys of the `NoSchedule` taints that it tolerates. An empty one stands for all.

@@ -42,6 +42,7 @@ pub fn page<T: Wire>(body: &[u8]) -> Result<Page<T>, ApiError> {
         items: list.items.into_iter().flatten().map(Object::build).collect(),
         version: list.metadata.resource_version,
         next: list.metadata.r#continue.filter(|token| !token.is_empty()),
+        remaining: list.metadata.remaining_item_count,
     })
 }
 
@@ -100,6 +101,7 @@ pub struct Meta {
     annotations: Annotations,
     owner_references: Vec<Owner>,
     r#continue: Option<String>,
+    remaining_item_count: usize,
 }
 
 fn version<'de, D: Deserializer<'de>>(input: D) -> Result<Version, D::Error> {
@@ -123,6 +125,28 @@ struct Annotations {
     drain: Option<String>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<IgnoredAny>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    safe_to_evict: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
+    safe_volumes: Option<String>,
+}
+
+impl Annotations {
+    /// A value that is not understood protects the pod.
+    fn allow_eviction(&self) -> Option<bool> {
+        let is = |text: &str, word: &str| text.trim().eq_ignore_ascii_case(word);
+        if self.do_not_disrupt.as_deref().is_some_and(|text| !is(text, "false")) {
+            return Some(false);
+        }
+        self.safe_to_evict.as_deref().map(|text| is(text, "true"))
+    }
+
+    fn allow_losing(&self, volume: &str) -> bool {
+        let mut names = self.safe_volumes.iter().flat_map(|names| names.split(','));
+        names.any(|name| name.trim() == volume)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -158,6 +182,8 @@ pub struct NodeSpec {
 pub struct NodeStatus {
     conditions: Vec<Condition>,
     node_info: NodeInfo,
+    volumes_attached: Option<Vec<IgnoredAny>>,
+    volumes_in_use: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -181,6 +207,10 @@ impl Wire for Node {
             provider_id: spec.provider_id,
             boot_id: status.node_info.boot_id,
             ready: is_ready(&status.conditions),
+            has_volumes: [status.volumes_attached, status.volumes_in_use]
+                .iter()
+                .flatten()
+                .any(|volumes| !volumes.is_empty()),
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             labels: meta.labels.into_iter().collect(),
@@ -206,12 +236,19 @@ pub struct PodSpec {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Volume {
-    empty_dir: Option<IgnoredAny>,
+    empty_dir: Option<EmptyDir>,
     #[serde(default)]
     name: String,
     persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<IgnoredAny>,
     aws_elastic_block_store: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EmptyDir {
+    /// Empty for the node's disk.
+    medium: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -249,7 +286,13 @@ impl Wire for Pod {
         let claims = spec.volumes.iter().filter_map(claim);
         let claims: Vec<_> =
             claims.map(|name| Claim { namespace: meta.namespace.clone(), name }).collect();
+        let holds_data = |volume: &Volume| {
+            volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.is_empty())
+                && !meta.annotations.allow_losing(&volume.name)
+        };
         Self {
+            has_local_data: spec.volumes.iter().any(holds_data),
+            safe_to_evict: meta.annotations.allow_eviction(),
             name: PodName { namespace: meta.namespace, name: meta.name },
             uid: meta.uid,
             version: meta.resource_version,

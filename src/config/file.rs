@@ -153,6 +153,7 @@ fn text(key: &str, shape: Shape, value: ValueKind) -> Result<String, String> {
             };
             Ok(items.into_iter().map(word).collect::<Result<serde_json::Value, _>>()?.to_string())
         }
+        ValueKind::String(text) if key == "queue.hook_names" => Ok(text),
         _ if shape == Shape::Words => Err(not_words()),
         ValueKind::Table(table) if shape == Shape::Pairs => {
             let pair = |(name, value): (String, Value)| match value.kind {

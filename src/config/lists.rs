@@ -35,7 +35,7 @@ lists! {
         action: Option<Action> = None, |text| parse::choice(text).map(Some), "\"drain\"";
         /// For maintenance: how long before its window the action begins. The default is at once.
         lead_time: Option<Duration> = None, |text| parse::positive(text).map(Some), "\"1h\"";
-        /// For rebalance: how long after the recommendation its marks come off. The default is never.
+        /// For rebalance: how long after the recommendation its marks come off. The default is 1h.
         expire_after: Option<Duration> = None, |text| parse::positive(text).map(Some), "\"30m\"";
     }
 

@@ -9,9 +9,10 @@ use http::{HeaderName, HeaderValue};
 use jiff::SignedDuration;
 use reqwest::Url;
 
-use super::types::{Choice, LastCall, Pairs, Secret};
+use super::types::{Choice, Heartbeat, LastCall, Pairs, Secret};
 use super::wording::{did_you_mean, nearest};
 use crate::cluster::{Taint, is_label_key, is_label_value};
+use crate::policy::NodeLimit;
 
 /// Longer durations are cut to this (68 years), so that adding one to a time cannot overflow.
 const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);
@@ -80,6 +81,11 @@ pub fn switch(text: &str) -> Parsed<bool> {
     }
 }
 
+/// For a switch whose default is neither on nor off.
+pub fn auto_switch(text: &str) -> Parsed<Option<bool>> {
+    if text.eq_ignore_ascii_case("auto") { Ok(None) } else { switch(text).map(Some) }
+}
+
 pub fn integer(text: &str) -> Parsed<i64> {
     text.parse().map_err(|_| Problem::malformed("expected a whole number"))
 }
@@ -97,6 +103,13 @@ pub fn count<T: TryFrom<i64>>(text: &str) -> Parsed<T> {
 
 pub fn limit(text: &str) -> Parsed<Option<u32>> {
     Ok(u32::try_from(integer(text)?).ok().filter(|limit| *limit > 0))
+}
+
+pub fn node_limit(text: &str) -> Parsed<Option<NodeLimit>> {
+    match text.strip_suffix('%') {
+        Some(share) => within(share.trim_end(), 1..=100).map(NodeLimit::Percent).map(Some),
+        None => Ok(limit(text)?.map(|count| NodeLimit::Count(count as usize))),
+    }
 }
 
 pub fn port(text: &str) -> Parsed<u16> {
@@ -155,6 +168,25 @@ pub fn heartbeat(text: &str, range: RangeInclusive<u64>) -> Parsed<Option<Durati
         return Ok(None);
     }
     seconds_within(text, range).map(Some)
+}
+
+pub fn heartbeat_interval(text: &str) -> Parsed<Heartbeat> {
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(Heartbeat::Auto);
+    }
+    Ok(heartbeat(text, 30..=3600)?.map_or(Heartbeat::Never, Heartbeat::Every))
+}
+
+/// With commas, or as the file's list. A name that Auto Scaling would refuse could never match.
+pub fn hook_names(text: &str) -> Parsed<Vec<String>> {
+    let items = if text.starts_with('[') { words(text)? } else { vec![text.to_owned()] };
+    let names = items.iter().flat_map(|item| item.split(',')).map(str::trim);
+    let names: Vec<_> = names.filter(|name| !name.is_empty()).map(String::from).collect();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_/".contains(c);
+    if names.iter().all(|name| name.len() <= 255 && name.chars().all(is_allowed)) {
+        return Ok(names);
+    }
+    Err(Problem::invalid("expected names of letters, digits, -, _ and /, with commas between"))
 }
 
 /// EC2 throttles an instance that polls too fast, and a slow poll misses the notice.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::table::{Spec, spec};
-use super::{QueueSettings, Settings};
+use super::{Heartbeat, QueueSettings, Settings};
 use crate::aws::region_in;
 
 /// Auto Scaling ends a lifecycle action after 48 hours, whatever the heartbeats.
@@ -43,12 +43,14 @@ fn heartbeats(queue: &mut QueueSettings) -> Result<(), String> {
     let (interval, until) = (names("queue.heartbeat_interval"), names("queue.heartbeat_until"));
     let mode = names("queue.enabled");
     match (queue.heartbeat_interval, queue.heartbeat_until) {
-        (None, None) => Ok(()),
-        (Some(_), _) if !queue.enabled => Err(format!("{interval} needs {mode}")),
-        (None, Some(_)) if !queue.enabled => Err(format!("{until} needs {mode}")),
-        (None, Some(_)) => Err(format!("{until} needs {interval}")),
-        (Some(each), Some(all)) if each > all => Err(format!("{interval} is longer than {until}")),
-        (Some(_), all) => {
+        (Heartbeat::Every(_), _) if !queue.enabled => Err(format!("{interval} needs {mode}")),
+        (_, Some(_)) if !queue.enabled => Err(format!("{until} needs {mode}")),
+        (Heartbeat::Never, Some(_)) => Err(format!("{until} needs {interval}")),
+        (Heartbeat::Auto | Heartbeat::Never, _) => Ok(()),
+        (Heartbeat::Every(each), Some(all)) if each > all => {
+            Err(format!("{interval} is longer than {until}"))
+        }
+        (Heartbeat::Every(_), all) => {
             queue.heartbeat_until = all.or(Some(LONGEST_HOOK));
             Ok(())
         }

@@ -12,9 +12,10 @@ use reqwest::Url;
 
 use super::parse::{self, Problem};
 use super::table::{Fate, Legacy, Section, Shape, Spec, Value, settings};
-use super::types::{LastCall, LogLevel, Pairs, Secret, TaintEffect, default_headers};
+use super::types::{Heartbeat, LastCall, LogLevel, Pairs, Secret, TaintEffect, default_headers};
 use super::{NotifySettings, PodRuleSettings, PolicySettings};
 use crate::cluster::Taint;
+use crate::policy::NodeLimit;
 
 const DEFAULT_TEMPLATE: &str = concat!(
     r#"{"text":"[NTH][Instance Interruption] EventID: {{ .EventID }} - Kind: {{ .Kind }}"#,
@@ -68,8 +69,10 @@ settings! {
         cordon_only: bool = false, parse::switch, "cordon-only", "CORDON_ONLY";
         /// Leave DaemonSet pods unremarked. They are never evicted and never fail a drain.
         ignore_daemon_sets: bool = true, parse::switch, "ignore-daemon-sets", "IGNORE_DAEMON_SETS";
-        /// Evict pods with emptyDir volumes. If false, they are left and reported.
-        delete_local_data: bool = true, parse::switch, "delete-local-data", "DELETE_LOCAL_DATA";
+        /// Evict pods with emptyDir volumes. If false, they are left and reported. With `auto`,
+        /// an advisory leaves those whose data is on disk.
+        delete_local_data: Option<bool> = None, parse::auto_switch,
+            "delete-local-data", "DELETE_LOCAL_DATA";
         /// The grace period of each eviction, in whole seconds. -1 uses the pod's own.
         pod_grace_period: Option<Duration> = None, parse::optional_seconds,
             "pod-termination-grace-period", "POD_TERMINATION_GRACE_PERIOD";
@@ -78,8 +81,8 @@ settings! {
         node_grace_period: Option<Duration> = Some(Duration::from_secs(120)), parse::timeout,
             "node-termination-grace-period", "NODE_TERMINATION_GRACE_PERIOD";
         /// When a pod that a budget still holds is deleted just ahead of the deadline: `urgent`
-        /// (deadlines that nothing can move), `hooks` (lifecycle hooks as well) or `off`.
-        last_call: LastCall = LastCall::Urgent, parse::last_call, "last-call", "LAST_CALL";
+        /// (deadlines that nothing can move), `hooks` (our lifecycle hooks as well) or `off`.
+        last_call: LastCall = LastCall::Hooks, parse::last_call, "last-call", "LAST_CALL";
         /// Eviction requests in flight at once, over all nodes.
         max_in_flight: usize = 16, parse::count,
             "max-evictions-in-flight", "MAX_EVICTIONS_IN_FLIGHT";
@@ -90,8 +93,10 @@ settings! {
         max_per_group: Option<u32> = None, parse::limit, "max-drains-per-group", "MAX_DRAINS_PER_GROUP";
         /// Queue mode: nodes of one zone drained at once. 0 or -1 means no limit.
         max_per_zone: Option<u32> = None, parse::limit, "max-drains-per-zone", "MAX_DRAINS_PER_ZONE";
-        /// Nodes that rebalance and maintenance may keep cordoned at once. 0 or -1 means no limit.
-        max_advisory_nodes: Option<u32> = None, parse::limit, "max-advisory-nodes", "MAX_ADVISORY_NODES";
+        /// Nodes that rebalance and maintenance may keep cordoned at once: a count, or a share of
+        /// all Nodes that is never less than one. 0 or -1 means no limit.
+        max_advisory_nodes: Option<NodeLimit> = Some(NodeLimit::Percent(10)), parse::node_limit,
+            "max-advisory-nodes", "MAX_ADVISORY_NODES";
         /// The key of a `NoSchedule` taint. Pods that tolerate it are left on the node.
         skip_tolerating: Option<String> = None, parse::taint_key,
             "skip-pods-tolerating", "SKIP_PODS_TOLERATING";
@@ -159,22 +164,29 @@ settings! {
         region: Option<String> = None, parse::optional, "aws-region", "AWS_REGION";
         /// One endpoint for all AWS services, in place of the region's own.
         endpoint: Option<String> = None, parse::optional, "aws-endpoint", "AWS_ENDPOINT";
-        /// Act only on instances that have the managed tag.
-        check_tag: bool = true, parse::switch,
+        /// Act only on instances that have the managed tag. With `auto`, an urgent signal about
+        /// a Node of this cluster needs none.
+        check_tag: Option<bool> = None, parse::auto_switch,
             "check-tag-before-draining", "CHECK_TAG_BEFORE_DRAINING";
         /// That tag: a key with any value, or `key=value`, which also proves an instance this cluster's.
         managed_tag: String = "aws-node-termination-handler/managed".into(), parse::text,
             "managed-tag", "MANAGED_TAG";
+        /// The lifecycle hooks to keep alive and complete, with commas. If empty, Lifeboat works
+        /// out which are its own; see docs/queue-mode.md.
+        hook_names: Vec<String> = Vec::new(), parse::hook_names,
+            "lifecycle-hook-names", "LIFECYCLE_HOOK_NAMES";
         /// A wait before a lifecycle hook is completed. 0 or -1 means none.
         hook_completion_delay: Option<Duration> = None, parse::timeout,
             "complete-lifecycle-action-delay-seconds", "COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS";
         /// Delete the message of a tagged instance that has no Node and may be another cluster's.
         delete_if_node_not_found: bool = false, parse::switch,
             "delete-sqs-msg-if-node-not-found", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND";
-        /// How often a hook is extended during a drain, from 30s to 1h. -1 means never.
-        heartbeat_interval: Option<Duration> = None, |text| parse::heartbeat(text, 30..=3600),
+        /// How often a hook is extended during a drain, from 30s to 1h. `auto` is half of the
+        /// hook's timeout, and -1 means never.
+        heartbeat_interval: Heartbeat = Heartbeat::Auto, parse::heartbeat_interval,
             "heartbeat-interval", "HEARTBEAT_INTERVAL";
-        /// How long heartbeats go on, from 1m to 48h and at least one interval. -1 means 48h.
+        /// How long heartbeats go on, from 1m to 48h and at least one interval. -1 means 48h
+        /// if an interval is set, and otherwise until the hook has lasted an hour.
         heartbeat_until: Option<Duration> = None,
             |text| parse::heartbeat(text, 60..=super::rules::LONGEST_HOOK.as_secs()),
             "heartbeat-until", "HEARTBEAT_UNTIL";

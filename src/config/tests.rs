@@ -64,6 +64,9 @@ fn every_nth_flag_and_variable_is_taken_and_the_defaults_agree() {
     assert_eq!(expected.kubernetes.qps, None);
     expected.kubernetes.qps = Some(5);
     expected.webhook.template = "t".into();
+    // These defaults are safer than NTH's, so giving NTH's changes something.
+    (expected.drain.delete_local_data, expected.queue.check_tag) = (Some(true), Some(true));
+    expected.queue.heartbeat_interval = Heartbeat::Never;
     assert_eq!(settings(&format!("--{}", flags.join(" --"))), expected);
 
     let legacy = LEGACY.iter().map(|legacy| (legacy.flag, legacy.variable));
@@ -133,7 +136,7 @@ fn an_alias_applies_only_without_its_replacement() {
         assert!(warnings[0].contains("deprecated"), "{warnings:?}");
     }
     let queue = settings("CHECK_ASG_TAG_BEFORE_DRAINING=0 MANAGED_ASG_TAG=k").queue;
-    assert_eq!((queue.check_tag, queue.managed_tag.as_str()), (false, "k"));
+    assert_eq!((queue.check_tag, queue.managed_tag.as_str()), (Some(false), "k"));
 }
 
 #[test]
@@ -154,6 +157,10 @@ fn values_get_real_types() {
     assert_eq!(proxy.expose().as_str(), "http://u:p@localhost:3128/");
     let queue = settings(&format!("{QUEUE} HEARTBEAT_INTERVAL=30")).queue;
     assert_eq!(queue.heartbeat_until, seconds(172_800));
+    let names = |line, file: &str| loaded(line, file.as_bytes()).settings.queue.hook_names;
+    assert_eq!(names("LIFECYCLE_HOOK_NAMES=a,b,", ""), ["a", "b"]);
+    assert_eq!(names("--config f", "queue.hook_names = 'a, b'"), ["a", "b"]);
+    assert_eq!(names("--config f", "queue.hook_names = ['a', 'b']"), ["a", "b"]);
 }
 
 #[test]
@@ -203,7 +210,9 @@ fn a_bad_variable_or_combination_is_refused_by_name() {
         ("HEARTBEAT_UNTIL=60", "needs queue.enabled"),
         ("+ HEARTBEAT_INTERVAL=29", "30 to 3600"),
         ("+ HEARTBEAT_INTERVAL=30 HEARTBEAT_UNTIL=172801", "60 to 172800"),
-        ("+ HEARTBEAT_UNTIL=60", "needs queue.heartbeat_interval"),
+        ("+ HEARTBEAT_INTERVAL=-1 HEARTBEAT_UNTIL=60", "needs queue.heartbeat_interval"),
+        ("MAX_ADVISORY_NODES=0%", "from 1 to 100"),
+        ("LIFECYCLE_HOOK_NAMES=a;b", "with commas between"),
         ("+ HEARTBEAT_INTERVAL=61 HEARTBEAT_UNTIL=60", "is longer than"),
         ("+ SQS_MSG_VISIBILITY_TIMEOUT_SEC=120", "1 to 119"),
         ("+ AWS_REGION= QUEUE_URL=http://localhost/q", "AWS_REGION"),

@@ -12,7 +12,7 @@ use super::table::{Shape, Value};
 use crate::cluster::{Selector, Taint};
 use crate::drain::Handling;
 use crate::event::Kind;
-use crate::policy::Action;
+use crate::policy::{Action, NodeLimit};
 
 const HIDDEN: &str = "<hidden>";
 
@@ -41,6 +41,15 @@ impl<T> fmt::Debug for Secret<T> {
 
 pub(super) fn default_headers() -> Secret<Pairs> {
     Secret([("Content-type".into(), "application/json".into())].into())
+}
+
+/// How often a lifecycle hook is extended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Heartbeat {
+    /// As often as its timeout calls for.
+    Auto,
+    Never,
+    Every(Duration),
 }
 
 /// An enum whose values are chosen by name.
@@ -168,6 +177,17 @@ macro_rules! values {
 
 values! {
     bool: Switch, |on| on.to_string();
+    Option<bool>: Switch, |on| on.map_or(string("auto"), |on| on.to_string());
+    Option<NodeLimit>: Number, |limit| match limit {
+        Some(NodeLimit::Count(count)) => count.to_string(),
+        Some(NodeLimit::Percent(share)) => format!("\"{share}%\""),
+        None => "-1".into(),
+    };
+    Heartbeat: Duration, |heartbeat| match heartbeat {
+        Heartbeat::Auto => string("auto"),
+        Heartbeat::Never => "-1".into(),
+        Heartbeat::Every(interval) => interval.to_toml(),
+    };
     u16, u32, usize: Number, |number| number.to_string();
     Option<u16>, Option<u32>: Number, |number| number.map_or(-1, i64::from).to_string();
     Duration: Duration, |span| match span.subsec_nanos() {

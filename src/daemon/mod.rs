@@ -8,8 +8,9 @@ mod shutdown;
 use std::sync::Arc;
 
 use shutdown::Shutdown;
+use tracing::warn;
 
-use crate::cluster::access::AccessError;
+use crate::cluster::access::{AccessError, Permission};
 use crate::cluster::{Api, Cluster, ConnectError, DryRun};
 use crate::config::Settings;
 use crate::handler::Stopped;
@@ -63,4 +64,17 @@ async fn connect(
     reporter.connected(&api);
     let real = Arc::new(api.clone());
     Ok((api, if settings.dry_run { Arc::new(DryRun::new(real)) } else { real }))
+}
+
+/// The out-of-service taint works without this right, from the Node's status alone.
+async fn may_watch_attachments(api: &Api, settings: &Settings) -> bool {
+    for verb in ["list", "watch"].into_iter().filter(|_| settings.marks.out_of_service_taint) {
+        let (group, resource) = ("storage.k8s.io", "volumeattachments");
+        let permission = Permission { verb, group, resource, namespace: None, name: None };
+        if api.is_allowed(&permission).await == Ok(false) {
+            warn!(%permission, "not allowed, so only the Node's status says when volumes detach");
+            return false;
+        }
+    }
+    true
 }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use super::shutdown::Shutdown;
-use super::{Error, connect, options};
+use super::{Error, connect, may_watch_attachments, options};
 use crate::backoff::Backoff;
 use crate::clock::{Clock, Saturating};
 use crate::cluster::{Cluster, Node};
@@ -27,8 +27,10 @@ pub async fn run(
     let monitor = imds::Monitor::new(options::imds(settings), Clock::System)?;
     let (sender, signals) = mpsc::channel(16);
     let start = async {
-        let (_, cluster) = connect(settings, reporter).await?;
-        let options = options::handler(settings, booted_at(settings.imds.uptime_file.as_deref()));
+        let (api, cluster) = connect(settings, reporter).await?;
+        let mut options =
+            options::handler(settings, booted_at(settings.imds.uptime_file.as_deref()));
+        options.may_watch_attachments = may_watch_attachments(&api, settings).await;
         let name = settings.node_name.clone();
         let node = own_node(&*cluster, &name).await;
         let mut mode =

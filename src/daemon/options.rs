@@ -6,10 +6,10 @@ use sha2::{Digest, Sha256};
 use crate::aws;
 use crate::cluster::Selector;
 use crate::cluster::access::Needs;
-use crate::config::{LastCall, PodRuleSettings, PolicySettings, Settings};
+use crate::config::{Heartbeat, LastCall, PodRuleSettings, PolicySettings, Settings};
 use crate::drain::{self, OwnPod, PodRule, Rate, Rules};
 use crate::event::{Kind, Strength};
-use crate::fleet::{self, Heartbeats, HookOptions, ManagedTag};
+use crate::fleet::{self, Heartbeats, HookOptions, HookOwner, ManagedTag};
 use crate::handler::{self, Limits, MarkOptions};
 use crate::monitor::{imds, queue};
 use crate::policy::{Action, Policy, Rule};
@@ -77,8 +77,9 @@ pub fn handler(settings: &Settings, booted_at: Option<Timestamp>) -> handler::Op
             workers: settings.drain.workers,
             per_group: count(settings.drain.max_per_group),
             per_zone: count(settings.drain.max_per_zone),
-            advisory_nodes: count(settings.drain.max_advisory_nodes),
+            advisory_nodes: settings.drain.max_advisory_nodes,
         },
+        may_watch_attachments: true,
         adopt_booted_at: booted_at
             .filter(|_| kinds_calling_for(Action::Cordon, settings).contains(&Kind::Maintenance)),
     }
@@ -97,7 +98,8 @@ pub fn rules(settings: &Settings) -> Rules {
     };
     Rules {
         own_pod,
-        protect_empty_dir: !settings.drain.delete_local_data,
+        protect_empty_dir: settings.drain.delete_local_data == Some(false),
+        delete_local_data: settings.drain.delete_local_data == Some(true),
         protect_unmanaged: false,
         only: Selector::default(),
         pod_rules: settings.pod_rule.iter().map(pod_rule).collect(),
@@ -168,19 +170,33 @@ pub fn aws(settings: &Settings) -> aws::Options {
     }
 }
 
+pub fn hook_owner(Settings { queue, .. }: &Settings) -> HookOwner {
+    HookOwner::new(queue.hook_names.clone(), queue.url.as_deref().unwrap_or_default())
+}
+
+pub fn heartbeats(Settings { queue, .. }: &Settings) -> Option<Heartbeats> {
+    let interval = match queue.heartbeat_interval {
+        Heartbeat::Never => return None,
+        Heartbeat::Auto => None,
+        Heartbeat::Every(interval) => Some(interval),
+    };
+    Some(Heartbeats { interval, until: queue.heartbeat_until })
+}
+
 pub fn fleet(settings: &Settings, region: String) -> fleet::Options {
     let queue = &settings.queue;
-    let heartbeats = queue.heartbeat_interval.zip(queue.heartbeat_until);
     fleet::Options {
         handler: handler(settings, None),
         inbox: queue::Options { visibility_timeout: queue.visibility_timeout, region },
         hooks: HookOptions {
-            heartbeats: heartbeats.map(|(interval, until)| Heartbeats { interval, until }),
+            owner: hook_owner(settings),
+            heartbeats: heartbeats(settings),
             volume_wait: volume_wait(settings),
             completion_delay: queue.hook_completion_delay,
         },
         managed_tag: ManagedTag(queue.managed_tag.clone()),
-        check_tag: queue.check_tag,
+        check_tag: queue.check_tag != Some(false),
+        urgent_needs_tag: queue.check_tag == Some(true),
         takes_census: settings.metrics.enabled,
         node_wait: queue.node_wait,
         delete_unproven: queue.delete_if_node_not_found,

@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::shutdown::Shutdown;
-use super::{Error, connect, options};
+use super::{Error, connect, may_watch_attachments, options};
 use crate::aws;
 use crate::clock::Clock;
 use crate::cluster::Elector;
@@ -37,7 +37,8 @@ pub async fn run(
         "starting in queue mode"
     );
     reporter.started();
-    let options = options::fleet(settings, aws.region);
+    let mut options = options::fleet(settings, aws.region);
+    options.handler.may_watch_attachments = may_watch_attachments(&api, settings).await;
     let edges = Edges {
         cluster,
         compute: aws.compute,

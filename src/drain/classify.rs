@@ -13,6 +13,8 @@ pub struct Rules {
     pub own_pod: Option<OwnPod>,
     /// Leave pods whose emptyDir data an eviction would destroy.
     pub protect_empty_dir: bool,
+    /// Even an advisory evicts them.
+    pub delete_local_data: bool,
     /// Leave pods that no controller would replace.
     pub protect_unmanaged: bool,
     /// Other pods are no concern of the drain's.
@@ -56,6 +58,8 @@ pub enum Treatment {
     Skip,
     /// It should leave, but the settings forbid evicting it.
     Protect,
+    /// It stays for as long as the machine may.
+    Spare,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,6 +75,9 @@ pub enum Reason {
     EmptyDir,
     Unmanaged,
     Managed,
+    RunningJob,
+    /// An annotation asks Karpenter or the cluster autoscaler to leave it alone.
+    DoNotDisrupt,
     UnknownRule,
     /// It replaced an evicted pod in spite of the cordon, as its own replacement would.
     ToleratesCordon,
@@ -124,6 +131,24 @@ pub fn classify(pod: &Pod, rules: &Rules) -> Verdict {
     Verdict { treatment, reason, handling }
 }
 
+/// The verdict when the machine may never go, so that nothing may be lost for its sake.
+pub fn spare(pod: &Pod, verdict: Verdict, rules: &Rules) -> Verdict {
+    // A pod that is waited for is not stopped until it has finished or its time is up.
+    let is_at_risk = verdict.treatment == Treatment::Evict
+        && !matches!(verdict.reason, Reason::OwnPod | Reason::Finished)
+        && !verdict.handling.wait;
+    let reason = match (pod.safe_to_evict, &pod.controller) {
+        _ if !is_at_risk => return verdict,
+        (Some(true), _) => return verdict,
+        (Some(false), _) => Reason::DoNotDisrupt,
+        (None, None) => Reason::Unmanaged,
+        (None, Some(controller)) if controller.kind == "Job" => Reason::RunningJob,
+        _ if pod.has_local_data && !rules.delete_local_data => Reason::EmptyDir,
+        _ => return verdict,
+    };
+    Verdict { treatment: Treatment::Spare, reason, ..verdict }
+}
+
 pub fn wave(pod: &Pod, verdict: Verdict) -> Wave {
     if verdict.reason == Reason::OwnPod {
         Wave::OwnPod
@@ -143,6 +168,7 @@ impl fmt::Display for Treatment {
             Self::Await => "wait",
             Self::Skip => "skip",
             Self::Protect => "protect",
+            Self::Spare => "spare",
         })
     }
 }
@@ -161,6 +187,8 @@ impl fmt::Display for Reason {
             Self::EmptyDir => "has emptyDir data",
             Self::Unmanaged => "unmanaged, so nothing will replace it",
             Self::Managed => "its controller will replace it",
+            Self::RunningJob => "its Job has not finished",
+            Self::DoNotDisrupt => "annotated as not safe to evict",
             Self::ToleratesCordon => "tolerates the cordon, and came back",
         })
     }

@@ -9,7 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::backoff::Backoff;
-use crate::cluster::{ApiError, Change, Freshness, Page, Pod, Scope, Source, Version, Watcher};
+use crate::cluster::{
+    ApiError, Change, Freshness, Page, Pod, Renewal, Scope, Source, Version, Watcher,
+};
 use crate::outage::Outage;
 
 const MAX_LISTS_IN_FLIGHT: usize = 4;
@@ -221,6 +223,7 @@ impl PodFeed {
                         self.source.clone(),
                         self.scope.clone(),
                         page.version,
+                        Renewal::Often,
                         "watching pods",
                     );
                     (self.watch, self.watch_began) = (Some((watcher, page.version)), page.version);

@@ -53,6 +53,10 @@ pub struct Terms {
     pub deadline: Option<Timestamp>,
     /// The deadline, if any, for which budgets may be bypassed and grace periods shortened.
     pub last_call: Option<Timestamp>,
+    /// If the deadline is a lifecycle hook's, when half of the hook's time has passed.
+    pub halfway: Option<Timestamp>,
+    /// The machine may never go, so pods whose work or data would be lost stay.
+    pub spares: bool,
     pub kubelet: Kubelet,
 }
 
@@ -124,6 +128,7 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stay {
     Protected(Reason),
+    Spared(Reason),
     Held(Hold),
     Queued,
     /// A rule lets it finish first.
@@ -137,6 +142,7 @@ impl fmt::Display for Stay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Protected(reason) => write!(f, "protected: {reason}"),
+            Self::Spared(reason) => write!(f, "stays until the machine is about to go: {reason}"),
             Self::Held(hold) => hold.fmt(f),
             Self::Queued => f.write_str("waiting for its turn"),
             Self::Finishing => f.write_str("being given time to finish"),

@@ -91,7 +91,7 @@ impl Schedule {
         if let Some(drain) = self.drains.get_mut(&id) {
             self.ready.remove(&rank(drain));
             self.paced.remove(&rank(drain));
-            drain.terms = terms;
+            drain.amend(terms);
             self.touch(id);
         }
     }

@@ -16,13 +16,15 @@ const GRACE_MARGIN: u64 = 2;
 /// How long a later wave can deal with its budgets before last call.
 const OVERLAP: Duration = Duration::from_secs(10);
 
-pub fn last_call(deadline: Timestamp, grace: u32) -> Timestamp {
-    deadline.minus(Duration::from_secs(grace.min(LONGEST_RESERVED_GRACE).into()) + LAST_CALL_MARGIN)
+/// A lifecycle hook has a `halfway`. Its budgets get the first half, and a pod may have the second.
+pub fn last_call(deadline: Timestamp, halfway: Option<Timestamp>, grace: u32) -> Timestamp {
+    let before = |grace: u32| deadline.minus(Duration::from_secs(grace.into()) + LAST_CALL_MARGIN);
+    halfway.map_or(before(grace.min(LONGEST_RESERVED_GRACE)), |time| time.max(before(grace)))
 }
 
 /// When a pod stops waiting for the waves before it.
-pub fn overlap(deadline: Timestamp, grace: u32) -> Timestamp {
-    last_call(deadline, grace).minus(OVERLAP)
+pub fn overlap(deadline: Timestamp, halfway: Option<Timestamp>, grace: u32) -> Timestamp {
+    last_call(deadline, halfway, grace).minus(OVERLAP)
 }
 
 /// The shorter grace period that ends in time, if `grace` does not. Never 0, which would drop the
@@ -40,7 +42,14 @@ mod tests {
     #[test]
     fn last_call_reserves_the_grace_period_up_to_thirty_seconds() {
         for (grace, expected) in [(0, 115), (10, 105), (30, 85), (3600, 85), (u32::MAX, 85)] {
-            assert_eq!(last_call(at(120), grace), at(expected), "{grace}");
+            assert_eq!(last_call(at(120), None, grace), at(expected), "{grace}");
+        }
+    }
+
+    #[test]
+    fn under_a_hook_last_call_reserves_the_whole_grace_period_up_to_half_of_its_time() {
+        for (grace, expected) in [(0, 295), (90, 205), (145, 150), (u32::MAX, 150)] {
+            assert_eq!(last_call(at(300), Some(at(150)), grace), at(expected), "{grace}");
         }
     }
 

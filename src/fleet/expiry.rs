@@ -9,12 +9,24 @@ use crate::clock::Saturating;
 
 /// For the difference between AWS's clock and ours.
 const SKEW: Duration = Duration::from_secs(2);
+/// How long heartbeats make a hook last, unless the settings say.
+const USUAL_LIFE: Duration = Duration::from_hours(1);
+/// The least that Auto Scaling allows, which is assumed of a hook that cannot be described.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Heartbeats {
-    pub interval: Duration,
+    /// Without one, half of the hook's timeout.
+    pub interval: Option<Duration>,
     /// Counted from receipt.
-    pub until: Duration,
+    pub until: Option<Duration>,
+}
+
+impl Heartbeats {
+    /// How long they make a hook with this timeout last.
+    pub fn life(self, timeout: Duration) -> Duration {
+        self.until.map_or(USUAL_LIFE.max(timeout), |until| until.saturating_add(timeout))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,42 +37,64 @@ pub struct Expiry {
     renewed: Timestamp,
     pub heartbeats: Option<Heartbeats>,
     pub timeouts: Option<HookTimeouts>,
+    /// A heartbeat has been failing for so long that the hook may well expire first.
+    pub overdue: bool,
 }
 
 impl Expiry {
     pub fn new(began: Timestamp, heartbeats: Option<Heartbeats>, now: Timestamp) -> Self {
         let began = began.min(now);
-        Self { began, received: now, renewed: began, heartbeats, timeouts: None }
+        Self { began, received: now, renewed: began, heartbeats, timeouts: None, overdue: false }
     }
 
     pub fn renew(&mut self, now: Timestamp) {
-        self.renewed = now;
+        (self.renewed, self.overdue) = (now, false);
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeouts.map_or(SHORTEST_TIMEOUT, |timeouts| timeouts.heartbeat)
+    }
+
+    fn last_heartbeat(&self) -> Option<Timestamp> {
+        let usual = || self.began.plus(USUAL_LIFE).minus(self.timeout());
+        Some(self.heartbeats?.until.map_or_else(usual, |until| self.received.plus(until)))
     }
 
     /// The last one falls at the very end of the time allowed for them.
     pub fn next_heartbeat(&self) -> Option<Timestamp> {
-        let Heartbeats { interval, until } = self.heartbeats?;
-        // An interval that the hook's own timeout would outrun is shortened.
-        let interval =
-            self.timeouts.map_or(interval, |timeouts| interval.min(timeouts.heartbeat / 2));
-        let last = self.received.plus(until);
+        let (half, last) = (self.timeout() / 2, self.last_heartbeat()?);
+        let interval = match self.heartbeats?.interval {
+            Some(interval) if self.timeouts.is_none() => interval,
+            // An interval that the hook's own timeout would outrun is shortened.
+            interval => interval.map_or(half, |interval| interval.min(half)),
+        };
         (self.renewed < last)
             .then(|| self.renewed.plus(interval.max(Duration::from_secs(1))).min(last))
     }
 
-    /// The latest expiry within reach. One that was past on receipt cannot be right if the hook is
-    /// still waiting, and does not matter if it is not.
-    pub fn deadline(&self) -> Option<Timestamp> {
-        let timeouts = self.timeouts?;
-        let last_renewal = self.heartbeats.map_or(self.renewed, |heartbeats| {
-            self.received.plus(heartbeats.until).max(self.renewed)
-        });
-        let deadline = last_renewal.plus(timeouts.heartbeat).min(self.began.plus(timeouts.global));
-        (deadline > self.received).then_some(deadline)
+    /// Counted from receipt at the earliest, since an earlier leader may have renewed the hook.
+    pub fn overdue_at(&self) -> Option<Timestamp> {
+        Some(self.renewed.max(self.received).plus(self.timeouts?.heartbeat * 3 / 4))
     }
 
+    /// The latest expiry within reach.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.after_renewal_at(self.last_heartbeat().filter(|_| !self.overdue))
+    }
+
+    /// A heartbeat whose reply was lost may have counted.
     pub fn surely_over(&self) -> Timestamp {
-        self.deadline().unwrap_or(self.received.plus(LONGEST_HOOK)).plus(SKEW)
+        let latest = self.after_renewal_at(self.last_heartbeat());
+        latest.unwrap_or(self.received.plus(LONGEST_HOOK)).plus(SKEW)
+    }
+
+    /// An expiry that was past on receipt cannot be right if the hook is still waiting, and does
+    /// not matter if it is not.
+    fn after_renewal_at(&self, last: Option<Timestamp>) -> Option<Timestamp> {
+        let timeouts = self.timeouts?;
+        let renewed = last.map_or(self.renewed, |last| last.max(self.renewed));
+        let expiry = renewed.plus(timeouts.heartbeat).min(self.began.plus(timeouts.global));
+        (expiry > self.received).then_some(expiry)
     }
 }
 
@@ -72,8 +106,8 @@ mod tests {
     fn expiry(heartbeats: Option<(u64, u64)>, timeout: Option<u64>, received: i64) -> Expiry {
         let seconds = Duration::from_secs;
         let heartbeats = heartbeats.map(|(interval, until)| Heartbeats {
-            interval: seconds(interval),
-            until: seconds(until),
+            interval: Some(seconds(interval)),
+            until: Some(seconds(until)),
         });
         let timeouts = timeout.map(|timeout| HookTimeouts {
             heartbeat: seconds(timeout),
@@ -96,6 +130,18 @@ mod tests {
                 deadline.map(at),
                 "{heartbeats:?} {timeout:?}"
             );
+        }
+    }
+
+    #[test]
+    fn by_default_heartbeats_make_a_hook_last_an_hour_and_no_longer() {
+        for (timeout, beats, deadline) in [(300, 22, 3600), (3600, 0, 3600), (7200, 0, 7200)] {
+            let heartbeats = Some(Heartbeats::default());
+            let mut expiry = Expiry { heartbeats, ..expiry(None, Some(timeout), 0) };
+            assert_eq!(expiry.deadline(), Some(at(deadline)));
+            let sent =
+                std::iter::from_fn(|| expiry.next_heartbeat().inspect(|time| expiry.renew(*time)));
+            assert_eq!((sent.count(), expiry.deadline()), (beats, Some(at(deadline))));
         }
     }
 

@@ -1,32 +1,33 @@
 //! One lifecycle hook, from its receipt to its outcome.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::{OnceCell, Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::sleep;
 use tracing::{debug, warn};
 
 use super::expiry::{Expiry, Heartbeats};
-use super::volumes::Volumes;
-use crate::aws::{AwsError, Compute, HookTimeouts, LifecycleAction};
+use super::group_hooks::Description;
+use super::hook_owner::HookOwner;
+use crate::aws::{AwsError, Compute, LifecycleAction};
 use crate::backoff::Backoff;
 use crate::clock::{Clock, Saturating};
 use crate::cluster::Claim;
 use crate::event::HookOutcome;
+use crate::handler::Volumes;
 use crate::outage::Outage;
 
 /// Of each sort of call. Heartbeats have their own, so that completions cannot starve them.
 const MAX_CALLS: usize = 8;
-const TIMEOUTS_KEPT: Duration = Duration::from_secs(60);
 /// The waits before completion are cut short to leave this much of the deadline.
 const COMPLETION_MARGIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Options {
+    pub owner: HookOwner,
     pub heartbeats: Option<Heartbeats>,
     pub volume_wait: Option<Duration>,
     pub completion_delay: Option<Duration>,
@@ -39,14 +40,11 @@ pub struct Release {
     pub volumes: Option<(Arc<Volumes>, String, Vec<Claim>)>,
 }
 
-type SharedTimeouts = Arc<OnceCell<Option<HookTimeouts>>>;
-
 /// What all hooks share.
 pub struct Lifecycle {
     compute: Arc<dyn Compute>,
-    clock: Clock,
+    pub clock: Clock,
     pub options: Options,
-    timeouts: Mutex<HashMap<(String, String), (Timestamp, SharedTimeouts)>>,
     describing: Calls,
     beating: Calls,
     completing: Calls,
@@ -114,7 +112,6 @@ impl Lifecycle {
             compute,
             clock,
             options,
-            timeouts: Mutex::default(),
             describing: Calls::new("autoscaling:DescribeLifecycleHooks"),
             beating: Calls::new("autoscaling:RecordLifecycleActionHeartbeat"),
             completing: Calls::new("autoscaling:CompleteLifecycleAction"),
@@ -130,12 +127,11 @@ impl Lifecycle {
     ) -> HookOutcome {
         let released = async {
             let Ok(release) = release.await else { return std::future::pending().await };
-            let latest =
-                expiry.borrow().deadline().map(|deadline| deadline.minus(COMPLETION_MARGIN));
+            let latest = |expiry: &Expiry| Some(expiry.deadline()?.minus(COMPLETION_MARGIN));
             tokio::select! {
                 biased;
                 () = self.linger(release) => {}
-                () = self.clock.sleep_until(latest) => {}
+                () = self.reach(expiry, latest) => {}
             }
         };
         let mut alive = std::pin::pin!(self.keep_alive(action, expiry));
@@ -181,14 +177,8 @@ impl Lifecycle {
         action: &LifecycleAction,
         expiry: &watch::Sender<Expiry>,
     ) -> HookOutcome {
-        let describe = async {
-            let timeouts = self.timeouts(action).await;
-            expiry.send_modify(|expiry| expiry.timeouts = timeouts);
-            std::future::pending().await
-        };
         tokio::select! {
             biased;
-            outcome = describe => outcome,
             () = self.beat(action, expiry) => HookOutcome::Gone,
             () = self.reach(expiry, |expiry| Some(expiry.surely_over())) => HookOutcome::Expired,
         }
@@ -199,7 +189,17 @@ impl Lifecycle {
         loop {
             self.reach(expiry, Expiry::next_heartbeat).await;
             let without = Some("hooks expire at their own timeout");
-            match self.beating.make(without, self.clock, || self.compute.heartbeat(action)).await {
+            let overdue = async {
+                self.reach(expiry, Expiry::overdue_at).await;
+                expiry.send_modify(|expiry| expiry.overdue = true);
+                std::future::pending().await
+            };
+            let result = tokio::select! {
+                biased;
+                result = self.beating.make(without, self.clock, || self.compute.heartbeat(action)) => result,
+                never = overdue => never,
+            };
+            match result {
                 Ok(()) => {
                     debug!(instance = action.instance, hook = action.hook, "sent a heartbeat");
                     expiry.send_modify(|expiry| expiry.renew(self.clock.now()));
@@ -227,28 +227,11 @@ impl Lifecycle {
         }
     }
 
-    /// One call serves all the instances of a scale-in.
-    async fn timeouts(
-        &self,
-        LifecycleAction { group, hook, .. }: &LifecycleAction,
-    ) -> Option<HookTimeouts> {
-        let shared = {
-            let (mut known, now) =
-                (self.timeouts.lock().unwrap_or_else(PoisonError::into_inner), self.clock.now());
-            known.retain(|_, (asked, _)| now < asked.plus(TIMEOUTS_KEPT));
-            known
-                .entry((group.clone(), hook.clone()))
-                .or_insert_with(|| (now, Arc::default()))
-                .1
-                .clone()
-        };
-        let without = Some("a hook's deadline is unknown");
-        let describe = || async {
-            self.describing
-                .make(without, self.clock, || self.compute.hook_timeouts(group, hook))
-                .await
-                .ok()
-        };
-        *shared.get_or_init(describe).await
+    pub async fn describe(&self, group: &str) -> Description {
+        let without = Some("a hook's deadline is unknown, and whose it is may be guessed");
+        match self.describing.make(without, self.clock, || self.compute.hooks_of(group)).await {
+            Err(AwsError::Denied(_)) => None,
+            answer => Some(answer.unwrap_or_default().into()),
+        }
     }
 }

@@ -3,16 +3,17 @@
 mod census;
 mod directory;
 mod expiry;
+mod group_hooks;
 mod hook;
+pub mod hook_owner;
 mod hooks;
 mod members;
 mod ownership;
 mod roll;
 mod ticket;
-mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -25,14 +26,14 @@ use directory::Directory;
 pub use expiry::Heartbeats;
 use hook::Lifecycle;
 pub use hook::Options as HookOptions;
+pub use hook_owner::HookOwner;
 use hooks::{HookNews, Hooks};
 use members::Members;
 pub use ownership::ManagedTag;
 use roll::Roll;
 use ticket::Ticket;
-use volumes::Volumes;
 
-use crate::aws::{Compute, Queue};
+use crate::aws::{Compute, LifecycleAction, Queue};
 use crate::clock::{Clock, Saturating};
 use crate::cluster::{Cluster, Node, Scope, Seen};
 use crate::event::{HookOutcome, Notice, Signal};
@@ -50,6 +51,8 @@ pub struct Options {
     pub hooks: HookOptions,
     pub managed_tag: ManagedTag,
     pub check_tag: bool,
+    /// Even if a Node of this cluster has the instance's provider ID.
+    pub urgent_needs_tag: bool,
     /// Count the tagged instances, for the metrics.
     pub takes_census: bool,
     /// How long an instance of ours is given to register its Node.
@@ -80,7 +83,6 @@ pub struct Fleet {
     /// Empty until the Nodes are known.
     census: Census,
     hooks: Hooks,
-    volumes: Weak<Volumes>,
     /// Opened once the Nodes are known.
     inbox: Option<Inbox>,
     delivering: bool,
@@ -131,7 +133,6 @@ impl Fleet {
             directory: Directory::new(compute.clone(), options.managed_tag.clone(), clock),
             hooks: Hooks::new(Lifecycle::new(compute, options.hooks.clone(), clock)),
             census: stream::empty().boxed(),
-            volumes: Weak::new(),
             inbox: None,
             delivering: false,
             messages: HashMap::new(),
@@ -158,7 +159,6 @@ impl Fleet {
             ("messages", self.messages.len()),
             ("tickets", self.tickets.len() + self.undecided.len() + self.changed.len()),
             ("ticket timers", self.timers.next().into_iter().count()),
-            ("volume watches", self.volumes.strong_count()),
         ];
         [own, self.handler.sizes()].concat()
     }
@@ -220,6 +220,7 @@ impl Fleet {
             self.directory.forget(&instance);
         }
         if resumes {
+            self.directory.ask(&instance);
             self.handler.step();
             self.resume_hooks(&instance, &name);
         }
@@ -234,8 +235,8 @@ impl Fleet {
 
     fn receive(&mut self, id: MessageId, notices: Vec<Notice>) {
         self.messages.insert(id.clone(), (notices.len(), Disposal::Delete));
-        for Notice { instance, about } in notices {
-            let ticket = Ticket::new(id.clone(), about, self.edges.clock.now());
+        for Notice { instance, about, direct } in notices {
+            let ticket = Ticket::new(id.clone(), about, direct, self.edges.clock.now());
             let tickets = self.tickets.entry(instance.clone()).or_default();
             tickets.retain(|earlier| !earlier.is_replaced_by(&ticket));
             tickets.push(ticket);
@@ -248,25 +249,30 @@ impl Fleet {
             let group =
                 self.directory.get(&instance).and_then(|entry| entry.facts.as_ref()?.group.clone());
             self.groups.extend(group.filter(|_| self.members.has_had(&instance)));
-            self.end_earlier_life(&instance);
+            self.correct_case(&instance);
             self.changed.insert(instance);
         }
         self.changed.extend(self.undecided.iter().cloned());
     }
 
-    /// A case can predate the launch time if it was resumed, or raised while EC2 was silent.
-    fn end_earlier_life(&mut self, instance: &str) {
-        let launched =
-            self.directory.get(instance).and_then(|entry| entry.facts.as_ref()?.launched);
+    /// A case that was resumed, or raised while EC2 was silent, can be at odds with what it says.
+    fn correct_case(&mut self, instance: &str) {
+        let facts = self.directory.get(instance).and_then(|entry| entry.facts.as_ref());
         let name = self.members.node_of(instance, None).filter(|name| self.handler.is_active(name));
-        if let (Some(name), Some(launched)) = (name, launched) {
+        let (Some(name), Some(facts)) = (name, facts) else { return };
+        if let Some(launched) = facts.launched {
             self.handler.signal(name, Signal::Started(launched));
         }
+        self.handler.signal(name, Signal::Described(Box::new(facts.details.unpack())));
     }
 
     fn hear(&mut self, news: HookNews) {
         let instance = match news {
             HookNews::Deadline(instance) => instance,
+            HookNews::Left(LifecycleAction { group, hook: name, instance, .. }, why) => {
+                self.report(&instance, &Progress::HookLeft { group, name, why });
+                instance
+            }
             HookNews::Ended(action, outcome) => {
                 self.report(
                     &action.instance,

@@ -2,6 +2,7 @@
 
 use super::{NOW, assert_plain};
 use crate::cluster::Node;
+use crate::event::Event;
 use crate::store::{Case, Record};
 
 pub fn record(text: &str) {
@@ -25,7 +26,8 @@ pub fn record(text: &str) {
 
     let mut case = Case::default();
     case.resume(record.clone(), NOW);
-    assert!(case.events().all(|event| record.events.contains(event)));
+    let as_stored = |event: &Event| Event { doubted: false, ..event.clone() };
+    assert!(case.events().all(|event| record.events.contains(&as_stored(event))));
     // A timer that fires and ends nothing would fire for ever.
     if let Some(time) = case.next_expiry() {
         let mut later = case.clone();

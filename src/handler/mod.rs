@@ -5,12 +5,14 @@ mod calls;
 mod job;
 mod marks;
 mod turns;
+mod volumes;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use jiff::Timestamp;
+use tokio::task::{AbortHandle, JoinSet};
 
 use calls::Calls;
 pub use job::Standing;
@@ -18,12 +20,13 @@ use job::{Effect, Job, Surroundings};
 pub use marks::Options as MarkOptions;
 use turns::Turns;
 pub use turns::{Limits, Seat};
+pub use volumes::Volumes;
 
 use crate::clock::Clock;
 use crate::cluster::{Cluster, Node, Scope};
 use crate::drain::{self, DrainId, Drainer};
 use crate::event::{Event, Signal};
-use crate::policy::Policy;
+use crate::policy::{NodeLimit, Policy};
 use crate::progress::{Listener, Subject};
 use crate::store::Record;
 use crate::timers::Timers;
@@ -34,6 +37,8 @@ pub struct Options {
     pub marks: MarkOptions,
     pub drain: drain::Options,
     pub limits: Limits,
+    /// If not, only the Node's status says whether its volumes have detached.
+    pub may_watch_attachments: bool,
     /// When this machine booted. With it, a node that NTH labelled for a reboot is taken over.
     pub adopt_booted_at: Option<Timestamp>,
 }
@@ -73,12 +78,17 @@ struct Slot {
     serial: u64,
     /// The latest drain, whose news is the only news that counts.
     drain: Option<DrainId>,
+    /// Waits for the volumes of the pods that this drain evicted.
+    detaching: Option<AbortHandle>,
     /// The Node as it was when the view of it was dropped.
     last_seen: Option<Box<Node>>,
 }
 
 /// Its owner shows it Nodes and signals, and calls [`Handler::work`] and [`Handler::step`] in turn.
 pub struct Handler {
+    cluster: Arc<dyn Cluster>,
+    volumes: Weak<Volumes>,
+    detaching: JoinSet<String>,
     listener: Arc<dyn Listener>,
     clock: Clock,
     options: Options,
@@ -112,6 +122,9 @@ impl Handler {
         let names_are_reused = scope == Scope::All;
         let (drainer, updates) = Drainer::new(cluster.clone(), scope, options.drain.clone(), clock);
         Self {
+            cluster: cluster.clone(),
+            volumes: Weak::new(),
+            detaching: JoinSet::new(),
             listener,
             clock,
             turns: Turns::new(options.limits),
@@ -139,10 +152,15 @@ impl Handler {
         vec![
             ("nodes", self.nodes.len()),
             ("cases", self.slots.len()),
+            ("volume watches", self.volumes.strong_count()),
             ("turns", self.turns.size()),
             ("case timers", self.timers.next().into_iter().count()),
             ("waiting cases", lines.iter().sum()),
         ]
+    }
+
+    pub fn volumes(&mut self) -> Arc<Volumes> {
+        Volumes::share(&mut self.volumes, &self.cluster)
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -165,6 +183,11 @@ impl Handler {
     /// Whether changes to this Node matter now.
     pub fn is_active(&self, name: &str) -> bool {
         self.job(name).is_some_and(Job::is_active)
+    }
+
+    /// Whether the Node's case only stands, perhaps for weeks, with no deadline in sight.
+    pub fn is_at_rest(&self, name: &str) -> bool {
+        self.job(name).is_none_or(|job| job.is_at_rest(&self.options, self.clock.now()))
     }
 
     /// Whether the Node has the marks that it should, or as many as it will take.
@@ -209,7 +232,7 @@ impl Handler {
 
     /// For an owner that shares the cap on advisory cordons with other processes.
     pub fn set_seats(&mut self, seats: usize) {
-        self.turns.limits.advisory_nodes = Some(seats);
+        self.turns.limits.advisory_nodes = Some(NodeLimit::Count(seats));
     }
 
     /// Nodes that are yet to be seen may have turns on record, so none is given meanwhile.
@@ -246,6 +269,7 @@ impl Handler {
             let subject = slot.job.subject(name, self.node(name));
             progress.iter().for_each(|progress| self.listener.hear(subject, progress));
             slot.drain.inspect(|id| self.drainer.stop(*id));
+            slot.detaching.inspect(AbortHandle::abort);
         }
         self.turns.set_draining(name, None);
         self.turns.set_seated(name, false);
@@ -294,6 +318,14 @@ impl Handler {
                     self.due.insert(name);
                 }
             }
+            Some(Ok((id, name))) = self.detaching.join_next_with_id() => {
+                if let Some(slot) = self.slots.get_mut(&name)
+                    && slot.detaching.take_if(|task| task.id() == id).is_some()
+                {
+                    slot.job.volumes_detached();
+                    self.due.insert(name);
+                }
+            }
             () = self.clock.sleep_until(self.timers.next()) => {}
         }
         Ok(())
@@ -306,6 +338,7 @@ impl Handler {
 
     /// Moves on every case that has cause to.
     pub fn step(&mut self) {
+        self.turns.nodes = self.nodes.len();
         self.due.extend(self.timers.take_due(self.clock.now()));
         loop {
             if !self.holds_drains() {
@@ -350,6 +383,16 @@ impl Handler {
                     self.listener.hear(slot.job.subject(name, node), &progress)
                 }
             }
+        }
+        if !slot.job.awaits_detach(&self.options) {
+            slot.detaching.take().inspect(AbortHandle::abort);
+        } else if slot.detaching.is_none() {
+            let (volumes, name) =
+                (Volumes::share(&mut self.volumes, &self.cluster), name.to_owned());
+            slot.detaching = Some(self.detaching.spawn(async move {
+                volumes.detached(&name, &[]).await;
+                name
+            }));
         }
         for (set, is_in) in
             [(&mut self.cordoning, cordoning), (&mut self.paused, slot.job.is_paused())]

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::event::Strength;
+use crate::policy::NodeLimit;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -14,7 +15,7 @@ pub struct Limits {
     pub per_group: Option<usize>,
     pub per_zone: Option<usize>,
     /// Nodes that advisories keep cordoned.
-    pub advisory_nodes: Option<usize>,
+    pub advisory_nodes: Option<NodeLimit>,
 }
 
 /// A node's claim to go next: the stronger signal, then the earlier deadline.
@@ -44,6 +45,8 @@ pub struct Turns {
     pub limits: Limits,
     /// Nobody is given a turn or a seat.
     pub on_hold: bool,
+    /// How many the cluster has.
+    pub nodes: usize,
     draining: BTreeMap<String, Lanes>,
     waiting: BTreeMap<String, (Place, Lanes)>,
     seated: BTreeSet<String>,
@@ -56,6 +59,7 @@ impl Turns {
         Self {
             limits,
             on_hold: false,
+            nodes: 0,
             draining: BTreeMap::new(),
             waiting: BTreeMap::new(),
             seated: BTreeSet::new(),
@@ -116,7 +120,8 @@ impl Turns {
     }
 
     fn next_to_seat(&self) -> Option<&str> {
-        if self.on_hold || self.limits.advisory_nodes.is_some_and(|cap| self.seated.len() >= cap) {
+        let cap = self.limits.advisory_nodes.map(|limit| limit.among(self.nodes));
+        if self.on_hold || cap.is_some_and(|cap| self.seated.len() >= cap) {
             return None;
         }
         self.standing.iter().min_by_key(|(_, place)| *place).map(|(node, _)| node.as_str())
@@ -199,7 +204,10 @@ mod tests {
 
     #[test]
     fn a_seat_that_is_freed_goes_to_whoever_waits() {
-        let mut turns = Turns::new(Limits { advisory_nodes: Some(1), ..Limits::of_workers(9) });
+        let mut turns = Turns::new(Limits {
+            advisory_nodes: Some(NodeLimit::Count(1)),
+            ..Limits::of_workers(9)
+        });
         turns.set_seated("first", true);
         assert!(!turns.ask_seat("second", CLAIM));
         turns.set_seated("first", false);

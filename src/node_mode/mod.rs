@@ -10,9 +10,10 @@ pub use quota::LABEL as ADVISORY_LABEL;
 use quota::Quota;
 
 use crate::clock::Clock;
-use crate::cluster::{Cluster, Follower, Node, Scope, Seen};
+use crate::cluster::{Cluster, Follower, Node, Renewal, Scope, Seen};
 use crate::event::Signal;
 use crate::handler::{self, Driver, Handler, Seat, Stopped};
+use crate::policy::NodeLimit;
 use crate::progress::Listener;
 
 pub struct NodeMode {
@@ -22,7 +23,8 @@ pub struct NodeMode {
     signals: mpsc::Receiver<Signal>,
     /// Runs only during a case, so that an idle pod makes no requests.
     follower: Option<Follower<Node>>,
-    advisory_cap: Option<usize>,
+    renewal: Renewal,
+    advisory_cap: Option<NodeLimit>,
     quota: Option<Quota>,
 }
 
@@ -63,7 +65,16 @@ impl NodeMode {
         if advisory_cap.is_some() {
             handler.set_seats(0);
         }
-        Self { cluster, name, handler, signals, follower: None, advisory_cap, quota: None }
+        Self {
+            cluster,
+            name,
+            handler,
+            signals,
+            follower: None,
+            renewal: Renewal::Often,
+            advisory_cap,
+            quota: None,
+        }
     }
 
     /// Takes up any case in the record of the Node, as just read.
@@ -95,13 +106,17 @@ impl NodeMode {
     fn advance(&mut self) {
         self.handler.step();
         self.share_cap();
+        let at_rest = self.handler.is_at_rest(&self.name);
+        let renewal = if at_rest { Renewal::Seldom } else { Renewal::Often };
         if !self.handler.is_active(&self.name) {
             // A view that nothing keeps fresh would mislead the next case.
             self.handler.unsee(&self.name);
             self.follower = None;
-        } else if self.follower.is_none() {
-            let scope = Scope::Node(self.name.clone());
-            self.follower = Some(Follower::start(self.cluster.clone(), scope, "watching the Node"));
+        } else if std::mem::replace(&mut self.renewal, renewal) != renewal
+            || self.follower.is_none()
+        {
+            let (cluster, scope) = (self.cluster.clone(), Scope::Node(self.name.clone()));
+            self.follower = Some(Follower::renewed(renewal, cluster, scope, "watching the Node"));
         }
     }
 }

@@ -1,25 +1,33 @@
 //! Keeps the cap on advisory cordons among pods that each see only their own Node.
 //!
 //! A pod labels its Node and then counts the other labelled Nodes. Of any that race, the last to
-//! count sees all the others, so the cap holds without a leader.
+//! count sees all the others, so the cap holds without a leader. A pod that waits only watches.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::backoff::{self, Backoff};
-use crate::cluster::{ApiError, Cluster, Freshness, Node, NodePatch, Page, Scope};
+use crate::backoff::Backoff;
+use crate::cluster::{
+    ApiError, Cluster, Follower, Freshness, Node, NodePatch, Page, Renewal, Scope, Seen,
+};
 use crate::handler::Seat;
 use crate::outage::Outage;
+use crate::policy::NodeLimit;
 
 pub const LABEL: &str = "lifeboat/advisory";
 
-/// Between looks at a full house. A thousand nodes can be waiting, and for days.
-const LOOK_EVERY: Duration = Duration::from_secs(10);
+/// A cluster that has grown has room for more.
+const RECOUNT_EVERY: Duration = Duration::from_mins(10);
+/// Claims are spread over this much for each Node, so that most see a place taken and never try.
+const SPREAD_PER_NODE: Duration = Duration::from_millis(2);
+/// Between tries of a label that admission refuses, which it may do on every node for good.
+const REFUSED_PAUSE: Duration = Duration::from_mins(5);
 
 pub struct Quota {
     seat: watch::Sender<Seat>,
@@ -31,13 +39,20 @@ impl Quota {
     pub fn start(
         cluster: Arc<dyn Cluster>,
         name: String,
-        cap: usize,
+        limit: NodeLimit,
         labelled: bool,
         seat: Seat,
     ) -> Self {
         let ((seat, seats), (grant, granted)) = (watch::channel(seat), watch::channel(false));
+        let claimant = Claimant {
+            cluster,
+            name,
+            limit,
+            labelled: Some(labelled),
+            holders: Holders::default(),
+        };
         let mut task = JoinSet::new();
-        task.spawn(Claimant { cluster, name, cap, labelled: Some(labelled) }.run(seats, grant));
+        task.spawn(claimant.run(seats, grant));
         Self { seat, granted, _task: task }
     }
 
@@ -56,12 +71,35 @@ impl Quota {
     }
 }
 
+/// The labelled Nodes.
+#[derive(Default)]
+struct Holders {
+    follower: Option<Follower<Node>>,
+    names: BTreeSet<String>,
+    listed: bool,
+}
+
+impl Holders {
+    /// Waits until the number of those besides `own` passes the test. Safe to cancel.
+    async fn until(&mut self, own: &str, test: impl Fn(usize) -> bool) {
+        while !(self.listed && test(self.names.len() - usize::from(self.names.contains(own)))) {
+            match Follower::next(&mut self.follower).await {
+                Seen::Listing => (self.names, self.listed) = (BTreeSet::new(), false),
+                Seen::Put(node) => _ = self.names.insert(node.name),
+                Seen::Removed(node) => _ = self.names.remove(&node.name),
+                Seen::Listed => self.listed = true,
+            }
+        }
+    }
+}
+
 struct Claimant {
     cluster: Arc<dyn Cluster>,
     name: String,
-    cap: usize,
+    limit: NodeLimit,
     /// Unknown after a patch that failed.
     labelled: Option<bool>,
+    holders: Holders,
 }
 
 impl Claimant {
@@ -72,20 +110,26 @@ impl Claimant {
             let seat = *seats.borrow_and_update();
             grant.send_replace(false);
             let result = match seat {
-                Seat::Wanted => self.claim().await,
-                Seat::Held | Seat::Unneeded => self.label(seat == Seat::Held).await.map(|()| None),
+                Seat::Wanted => self.claim(seats.clone()).await,
+                Seat::Held | Seat::Unneeded => {
+                    self.holders = Holders::default();
+                    self.label(seat == Seat::Held).await.map(|()| true)
+                }
             };
             let pause = match result {
-                Ok(pause) => {
+                Ok(true) => {
                     outage.recovered();
                     backoff.reset();
-                    grant.send_replace(seat == Seat::Wanted && pause.is_none());
-                    // Spread out, so that those who collided do not collide again.
-                    pause.map_or(Duration::MAX, |pause| pause.mul_f64(0.1 + 0.9 * fastrand::f64()))
+                    grant.send_replace(seat == Seat::Wanted);
+                    Duration::MAX
+                }
+                Ok(false) => {
+                    outage.recovered();
+                    backoff.fail()
                 }
                 Err(error) => {
                     outage.failed(&error, Timestamp::now());
-                    backoff.fail()
+                    if error.is_admission() { REFUSED_PAUSE } else { backoff.fail() }
                 }
             };
             tokio::select! {
@@ -96,33 +140,55 @@ impl Claimant {
         }
     }
 
-    /// Says how long to wait before another try, or nothing if the seat is won.
-    async fn claim(&mut self) -> Result<Option<Duration>, ApiError> {
-        let mut pause = LOOK_EVERY;
-        if self.has_room().await? {
-            self.label(true).await?;
-            if self.has_room().await? {
-                return Ok(None);
-            }
-            pause = backoff::LONGEST;
-        }
+    /// Waits for room, and says whether the place was won.
+    async fn claim(&mut self, mut seats: watch::Receiver<Seat>) -> Result<bool, ApiError> {
         self.label(false).await?;
-        Ok(Some(pause))
-    }
-
-    async fn has_room(&self) -> Result<bool, ApiError> {
+        let nodes = self.count_nodes().await?;
+        tokio::select! {
+            biased;
+            _ = seats.changed() => return Ok(false),
+            () = sleep(RECOUNT_EVERY) => return Ok(false),
+            () = self.await_room(nodes) => {}
+        }
+        self.label(true).await?;
         let page: Page<Node> =
             self.cluster.list(&Scope::Labelled(LABEL), Freshness::Latest { limit: None }).await?;
-        Ok(page.items.iter().filter(|node| node.name != self.name).count() < self.cap)
+        let others = page.items.iter().filter(|node| node.name != self.name).count();
+        let is_won = others < self.limit.among(self.count_nodes().await?);
+        self.label(is_won).await?;
+        Ok(is_won)
+    }
+
+    async fn await_room(&mut self, nodes: usize) {
+        let (cap, Self { cluster, name, holders, .. }) = (self.limit.among(nodes), self);
+        holders.follower.get_or_insert_with(|| {
+            let (scope, what) = (Scope::Labelled(LABEL), "watching advisory cordons");
+            Follower::renewed(Renewal::Seldom, cluster.clone(), scope, what)
+        });
+        loop {
+            holders.until(name, |others| others < cap).await;
+            let wait = SPREAD_PER_NODE.mul_f64(nodes as f64 * fastrand::f64());
+            if timeout(wait, holders.until(name, |others| others >= cap)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn count_nodes(&self) -> Result<usize, ApiError> {
+        let page: Page<Node> =
+            self.cluster.list(&Scope::All, Freshness::Latest { limit: Some(1) }).await?;
+        Ok(page.items.len().saturating_add(page.remaining))
     }
 
     async fn label(&mut self, on: bool) -> Result<(), ApiError> {
-        if self.labelled.take() != Some(on) {
+        if self.labelled != Some(on) {
             let patch = NodePatch {
                 labels: [(LABEL.into(), on.then(|| "true".into()))].into(),
                 ..NodePatch::default()
             };
-            self.cluster.patch_node(&self.name, &patch).await?;
+            let result = self.cluster.patch_node(&self.name, &patch).await;
+            self.labelled.take_if(|_| result.as_ref().is_err_and(|error| !error.is_admission()));
+            result?;
         }
         self.labelled = Some(on);
         Ok(())

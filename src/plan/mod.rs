@@ -179,6 +179,8 @@ fn reason_code(reason: Reason) -> &'static str {
         Reason::EmptyDir => "empty-dir",
         Reason::Unmanaged => "unmanaged",
         Reason::Managed => "managed",
+        Reason::RunningJob => "running-job",
+        Reason::DoNotDisrupt => "do-not-disrupt",
         Reason::UnknownRule => "unknown-rule",
         Reason::ToleratesCordon => "tolerates-cordon",
     }

@@ -4,6 +4,7 @@ mod rule;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -12,6 +13,26 @@ pub use rule::Rule;
 use crate::clock::Saturating;
 use crate::cluster::{Labels, Node};
 use crate::event::{Event, Kind, Strength};
+
+/// EC2 never withdraws a rebalance recommendation, and most machines outlive theirs.
+const REBALANCE_LASTS: Duration = Duration::from_secs(3600);
+
+/// A number of Nodes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NodeLimit {
+    Count(usize),
+    Percent(usize),
+}
+
+impl NodeLimit {
+    /// Never less than one, so that a small cluster still acts.
+    pub fn among(self, nodes: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(share) => (nodes.saturating_mul(share) / 100).max(1),
+        }
+    }
+}
 
 /// From the mildest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,7 +120,9 @@ impl Policy {
 
     /// A Node that cannot be read counts as one with no labels.
     pub fn decide(&self, event: &Event, node: Option<&Node>, now: Timestamp) -> Decision {
-        let at_once = |action| Decision { action, begins: None, expires: None };
+        let lasts = (event.kind == Kind::Rebalance).then_some(REBALANCE_LASTS);
+        let after = |span: Option<Duration>| span.map(|span| event.time.plus(span));
+        let at_once = |action| Decision { action, begins: None, expires: after(lasts) };
         if event.kind.strength() == Strength::Advisory
             && node.is_some_and(|node| node.ignores_advisories)
         {
@@ -118,7 +141,7 @@ impl Policy {
         Decision {
             action: if begins.is_some() { rule.action.min(Action::Notify) } else { rule.action },
             begins,
-            expires: rule.expire_after.map(|span| event.time.plus(span)),
+            expires: after(rule.expire_after.or(lasts)),
         }
     }
 
@@ -135,17 +158,19 @@ impl Policy {
             (Reverse((*action, event.kind.strength())), event.deadline.unwrap_or(Timestamp::MAX))
         };
         let (lead, action) = decided.iter().min_by_key(weight)?.clone();
-        let earliest_from = |weakest| {
-            let counted = decided.iter().filter(|(event, its_action)| {
+        let timed_from = |weakest| {
+            let counted = decided.iter().filter(move |(event, its_action)| {
                 event.kind.strength() >= weakest && *its_action == action
             });
-            let waiting =
-                counted.filter(|(event, _)| event.hook.is_none() || event.awaits_completion());
-            waiting.filter_map(|(event, _)| event.deadline).min()
+            let events = counted.map(|(event, _)| event);
+            events.filter(|event| event.hook.is_none() || event.awaits_completion())
         };
         // Maintenance often starts long after its window opens, so that is no deadline beside a real one.
-        let deadline = earliest_from(lead.kind.strength().min(Strength::Ending));
-        let last_call = self.last_call_from.and_then(earliest_from);
+        let timed = timed_from(lead.kind.strength().min(Strength::Ending));
+        let deadline = timed.filter_map(|event| event.deadline).min();
+        let forcing = self.last_call_from.into_iter().flat_map(timed_from);
+        let last_call =
+            forcing.filter(|event| !event.doubted).filter_map(|event| event.deadline).min();
         let (events, actions) = decided.into_iter().unzip();
         Some(Ruling { action, lead, events, actions, deadline, last_call })
     }

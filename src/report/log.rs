@@ -72,6 +72,16 @@ impl Listener for Log {
                     info!(group, hook = name, "the lifecycle hook no longer exists")
                 }
             },
+            Progress::HookLeft { group, name, why } => info!(
+                group,
+                hook = name,
+                %why,
+                "leaving the lifecycle hook to its owner; if it is Lifeboat's, name it in \
+                 LIFECYCLE_HOOK_NAMES"
+            ),
+            Progress::AwaitingAdvisorySlot => {
+                info!("waiting, since advisories may hold only MAX_ADVISORY_NODES nodes at once")
+            }
             Progress::Message { id, age, reading } => message(id, *age, reading),
             Progress::Unclaimed(why) => match why {
                 Unclaimed::Foreign => debug!("ignoring an instance without the managed tag"),
@@ -137,6 +147,12 @@ fn case(news: &News, action: &str) {
         News::Raised(event) => (event, "interruption noticed"),
         News::Resumed(event) => (event, "resuming from the Node's record"),
         News::Rescheduled(event) => (event, "the deadline has moved"),
+        News::Contradicted(event) => {
+            return warn!(
+                id = event.id,
+                "EC2 or IMDS contradicts this spot warning, so no budget will be bypassed for it"
+            );
+        }
         News::Ended(event, cause) => {
             return info!(kind = event.kind.name(), id = event.id, why = %cause, "interruption over");
         }

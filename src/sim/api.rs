@@ -17,7 +17,6 @@ use crate::cluster::{
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(12);
-const WATCH_LASTS: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Api {
@@ -122,14 +121,20 @@ impl<T: Stored> Source<T> for Api {
             let mut items = T::table(world).as_of(version, scope).split_off(first);
             let limit = limit.map_or(usize::MAX, |limit| limit as usize);
             let next = (items.len() > limit).then(|| format!("{version}/{}", first + limit));
+            let remaining = items.len().saturating_sub(limit);
             items.truncate(limit);
-            Ok(Page { items, version, next })
+            Ok(Page { items, version, next, remaining })
         })
         .await
         .inspect(|page| T::table(&self.world()).shown.set(Some(page.version)))
     }
 
-    async fn watch(&self, scope: &Scope, after: Version) -> Result<Changes<T>, ApiError> {
+    async fn watch(
+        &self,
+        scope: &Scope,
+        after: Version,
+        span: Duration,
+    ) -> Result<Changes<T>, ApiError> {
         let changed = self.call(|world| {
             if self.faults.strikes(world.clock.now()) {
                 world.compacted.set(world.version.get());
@@ -140,7 +145,7 @@ impl<T: Stored> Source<T> for Api {
             Ok(world.changed.clone())
         });
         let state = (self.clone(), scope.clone(), after, changed.await?);
-        let end = Instant::now() + WATCH_LASTS;
+        let end = Instant::now() + span;
         let changes = stream::try_unfold(state, move |(api, scope, after, changed)| async move {
             loop {
                 let now = api.world().clock.now();

@@ -21,7 +21,7 @@ pub fn all(scenario: &Scenario, outcome: &Outcome) -> Vec<Breach> {
     let asked_twice = |uid| Wrong::PodStoppedWrongly.because(format!("{uid} was asked twice"));
     breaches.extend(trail.asked_again.iter().map(asked_twice));
     for stop in &trail.stops {
-        breaches.extend(stops::judge(stop, licence(scenario, &stop.pod), trail));
+        breaches.extend(stops::judge(stop, licence(scenario, &stop.pod.node), trail));
         breaches.extend(manner(scenario, stop));
     }
     let pods = scenario.pods.iter().chain(&scenario.late_pods);
@@ -33,12 +33,13 @@ pub fn all(scenario: &Scenario, outcome: &Outcome) -> Vec<Breach> {
     breaches
 }
 
-fn licence(scenario: &Scenario, pod: &Pod) -> Licence {
-    let deadline = scenario.deadlines.get(&pod.node).copied().map(at);
+fn licence(scenario: &Scenario, node: &str) -> Licence {
+    let deadline = scenario.deadlines.get(node).copied().map(at);
     Licence {
         drains_from: scenario.drains_from,
         deadline,
         last_call: scenario.options.policy.last_call_from.and(deadline),
+        hook: None,
         is_doomed: scenario.in_force.keys().any(|kind| kind.strength() > Strength::Advisory),
     }
 }
@@ -47,14 +48,20 @@ fn is_protected(scenario: &Scenario, pod: &Pod) -> bool {
     pod.has_empty_dir && !pod.is_finished() && scenario.options.drain.rules.protect_empty_dir
 }
 
+/// Its work or data would be lost, for a machine that may never go.
+fn is_at_risk(pod: &Pod) -> bool {
+    (pod.has_local_data || pod.controller.is_none()) && !pod.is_finished()
+}
+
 /// What can be judged only where the exact deadline and the settings are known.
 fn manner(scenario: &Scenario, stop: &Stop) -> Option<Breach> {
-    let (pod, deadline) = (&stop.pod, licence(scenario, &stop.pod).deadline);
+    let (pod, deadline) = (&stop.pod, licence(scenario, &stop.pod.node).deadline);
     let gone_by = stop.time.plus(Duration::from_secs(stop.grace.into()));
     let may_finish = asks(pod, "wait")
         && !pod.is_finished()
         && deadline.is_none_or(|end| stop.time.plus(Duration::from_secs(10)) < last_call(pod, end));
-    let (wrong, why) = if is_protected(scenario, pod) || may_finish {
+    let is_spared = is_at_risk(pod) && scenario.doomed_from.is_none_or(|time| stop.time < time);
+    let (wrong, why) = if is_protected(scenario, pod) || is_spared || may_finish {
         (Wrong::PodStoppedWrongly, "it should have stayed")
     } else if stop.deleted && !stop.marked_disrupted && scenario.faults.are_none() {
         (Wrong::PodStoppedWrongly, "no DisruptionTarget")
@@ -69,7 +76,7 @@ fn manner(scenario: &Scenario, stop: &Stop) -> Option<Breach> {
 fn told_in_time(scenario: &Scenario, world: &World, pod: &Pod) -> Option<Breach> {
     let is_spared =
         belongs_on_its_node(pod) || is_protected(scenario, pod) || asks(pod, "evict-only");
-    let deadline = licence(scenario, pod).last_call.filter(|_| !is_spared)?;
+    let deadline = licence(scenario, &pod.node).last_call.filter(|_| !is_spared)?;
     let told = world.trail.stops.iter().find(|stop| stop.pod.uid == pod.uid).map(|stop| stop.time);
     told.is_none_or(|time| time >= deadline)
         .then(|| Wrong::PodToldTooLate.because(format!("{} was told at {told:?}", pod.uid)))
@@ -79,7 +86,10 @@ fn told_in_time(scenario: &Scenario, world: &World, pod: &Pod) -> Option<Breach>
 fn stuck(scenario: &Scenario, world: &World, outcome: &Outcome, node: &Node) -> Option<Breach> {
     let drains = scenario.ends_in() == Action::Drain;
     let due = || world.pods_on(&node.name).filter(|pod| drains && !belongs_on_its_node(pod));
-    let staying: Vec<_> = due().filter(|pod| pod.gone_by.is_none()).collect();
+    let mut heeded = scenario.in_force.iter().filter(|(_, action)| **action > Action::Ignore);
+    let is_doomed = heeded.any(|(kind, _)| kind.strength() > Strength::Advisory);
+    let is_spared = |pod: &Pod| !is_doomed && is_at_risk(pod) && !is_protected(scenario, pod);
+    let staying: Vec<_> = due().filter(|pod| pod.gone_by.is_none() && !is_spared(pod)).collect();
     let is_held = |pod: &&Pod| {
         let budgets = world.budgets_over(pod);
         budgets.len() > 1

@@ -13,7 +13,7 @@ use crate::cluster::{Budget, Controller, Node, Phase, Pod, Taint};
 use crate::drain::{self, Rate, Rules};
 use crate::event::{Event, Kind, Signal, Strength};
 use crate::handler::{self, MarkOptions};
-use crate::policy::{Action, Policy};
+use crate::policy::{Action, NodeLimit, Policy};
 
 /// The Node that a handler serves.
 pub const NODE: &str = "node-0";
@@ -56,6 +56,8 @@ pub struct Scenario {
     pub deadlines: BTreeMap<String, i64>,
     /// The earliest that a pod may be told to stop.
     pub drains_from: Option<Timestamp>,
+    /// The earliest that more than an advisory is raised.
+    pub doomed_from: Option<Timestamp>,
     /// What the events that last to the end call for.
     pub in_force: BTreeMap<Kind, Action>,
 }
@@ -105,7 +107,7 @@ fn random_pod(id: usize, node: &str) -> Pod {
         0 => Pod { controller: Some(daemon_set), ..pod },
         1 => Pod { mirror: true, ..pod },
         2 => Pod { priority: 2_000_000_000, ..pod },
-        3 => Pod { has_empty_dir: true, ..pod },
+        3 => Pod { has_empty_dir: true, has_local_data: true, ..pod },
         4 => Pod { phase: Phase::Succeeded, ready: false, ..pod },
         5 => Pod { controller: None, ..pod },
         6 => Pod { has_persistent_volume: true, ..pod },
@@ -137,6 +139,7 @@ impl Scenario {
                 rate: None,
             },
             limits: handler::Limits::of_workers(10),
+            may_watch_attachments: true,
             adopt_booted_at: Some(at(-1000)),
         };
         Self {
@@ -154,6 +157,7 @@ impl Scenario {
             lag: 0,
             wishes,
             drains_from: None,
+            doomed_from: None,
             in_force: BTreeMap::new(),
         }
     }
@@ -168,6 +172,9 @@ impl Scenario {
         self.at(second, Happening::Imds(Signal::Listed { kind, active, over: Vec::new() }));
         let pool = self.nodes[0].labels.get(POOL_LABEL).unwrap_or_default();
         let action = self.wishes.action(pool, kind);
+        if action > Action::Ignore && kind.strength() > Strength::Advisory {
+            self.doomed_from = self.doomed_from.into_iter().chain([at(second)]).min();
+        }
         if action == Action::Drain {
             let waited = deadline.and(self.wishes.wait(pool, kind)).map(|wait| at(0).plus(wait));
             let from = waited.unwrap_or(at(second));
@@ -249,7 +256,7 @@ impl Scenario {
     }
 
     fn cap_advisories(&mut self, free_from: i64) {
-        self.options.limits.advisory_nodes = Some(1);
+        self.options.limits.advisory_nodes = Some(NodeLimit::Percent(10));
         self.at(0, Happening::Rival(true));
         self.at(free_from, Happening::Rival(false));
         if self.in_force.keys().all(|kind| kind.strength() == Strength::Advisory) {
@@ -306,7 +313,7 @@ impl Scenario {
             this.deadlines
                 .extend((!one_in(4)).then(|| (node.name.clone(), fastrand::i64(90..150))));
         }
-        this.faults = Faults::random(50);
+        (this.faults, this.doomed_from) = (Faults::random(50), Some(at(0)));
         (this.drains_from, this.in_force) = (Some(at(0)), [(Kind::Spot, Action::Drain)].into());
         this
     }

@@ -18,6 +18,8 @@ pub struct Licence {
     pub deadline: Option<Timestamp>,
     /// The deadline for which budgets may be bypassed.
     pub last_call: Option<Timestamp>,
+    /// When half of our hook's time has passed, and when all of it has.
+    pub hook: Option<(Timestamp, Timestamp)>,
     /// More than an advisory was raised, so a cordon that cannot be had does not hold the drain.
     pub is_doomed: bool,
 }
@@ -41,7 +43,10 @@ pub fn judge(stop: &Stop, licence: Licence, trail: &Trail) -> Option<Breach> {
         && is_past(trail.marking_failed_at.get(&pod.node).map(|since| since.plus(patience)));
     let deadline = licence.last_call.filter(|_| !asks(pod, "evict-only"));
     let shortest_grace = if deadline.is_some() { 1 } else { pod.grace };
-    let wrong = if stop.deleted && !is_past(deadline.map(|end| last_call(pod, end))) {
+    let reserved = Duration::from_secs(u64::from(pod.grace) + 5);
+    let for_hook = deadline.and(licence.hook).map(|(half, end)| half.max(end.minus(reserved)));
+    let is_due = is_past(deadline.map(|end| last_call(pod, end))) || is_past(for_hook);
+    let wrong = if stop.deleted && !is_due {
         Wrong::BudgetBypassed
     } else if belongs_on_its_node(pod) || !is_past(licence.drains_from) {
         Wrong::PodStoppedWrongly

@@ -108,10 +108,15 @@ impl<T: Object> Table<T> {
     }
 
     pub fn change_after(&self, version: Version, scope: &Scope) -> Option<Change<T>> {
-        let in_scope = |change: &&Change<T>| match change {
-            Change::Put(object, _) | Change::Removed(object, _) => object.is_in(scope),
-            Change::Bookmark(_) => false,
-        };
-        self.since(version).iter().map(|(change, _)| change).find(in_scope).cloned()
+        self.since(version).iter().find_map(|(change, before)| match change {
+            Change::Put(object, _) | Change::Removed(object, _) if object.is_in(scope) => {
+                Some(change.clone())
+            }
+            // One that a selector no longer matches is shown as deleted.
+            Change::Put(_, version) => {
+                Some(Change::Removed(before.clone().filter(|it| it.is_in(scope))?, *version))
+            }
+            _ => None,
+        })
     }
 }

@@ -14,11 +14,15 @@ const LAPSE: Duration = Duration::from_secs(10);
 /// How long the queue may still repeat a finished event, and maintenance may overrun its window.
 const QUEUE_LAPSE: Duration = Duration::from_secs(3600);
 
+/// How long a spot warning that only the record knows of waits for IMDS or EC2 to speak.
+const VERIFICATION_WAIT: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum News {
     Raised(Event),
     Resumed(Event),
     Rescheduled(Event),
+    Contradicted(Event),
     Ended(Event, Cause),
 }
 
@@ -54,11 +58,18 @@ enum Listing {
 struct Entry {
     event: Event,
     listing: Listing,
+    /// This process has had it from IMDS itself.
+    seen_in_imds: bool,
     /// After that it is kept only so that it does not start again.
     finished_at: Option<Timestamp>,
 }
 
 impl Entry {
+    fn new(event: Event, listing: Listing, finished_at: Option<Timestamp>) -> Self {
+        let seen_in_imds = listing == Listing::Listed && event.source == Source::Imds;
+        Self { event, listing, seen_in_imds, finished_at }
+    }
+
     fn is_finished(&self) -> bool {
         self.finished_at.is_some()
     }
@@ -102,6 +113,7 @@ pub struct Case {
     /// Of the boot in which the events were raised.
     boot_id: Option<String>,
     last_start: Option<Timestamp>,
+    resumed_at: Option<Timestamp>,
     /// The node was emptied, and nothing has happened since that calls for another look.
     pub drained: bool,
     pub machine: Option<Box<Machine>>,
@@ -147,16 +159,18 @@ impl Case {
                 active.into_iter().for_each(|event| self.raise(event));
             }
             Signal::Described(machine) => self.machine = Some(machine),
-            Signal::Raised(event) => self.raise(event),
+            Signal::Raised(mut event) => {
+                // It has happened already, whatever its date, so nothing is left to save by force.
+                if event.kind == Kind::StateChange {
+                    event.deadline = event.deadline.min(Some(now));
+                }
+                self.raise(event);
+            }
             Signal::Withdrawn(event) => {
                 self.finish(Cause::Withdrawn, now, |entry| entry.event.is_about(&event));
                 // The announcement may yet arrive, after its own closure.
                 if !self.entries.iter().any(|entry| entry.stands_for(&event)) {
-                    self.entries.push(Entry {
-                        event,
-                        listing: Listing::Listed,
-                        finished_at: Some(now),
-                    });
+                    self.entries.push(Entry::new(event, Listing::Listed, Some(now)));
                 }
             }
             Signal::Started(time) => {
@@ -164,6 +178,32 @@ impl Case {
                 self.drop_stale(now);
             }
         }
+        self.verify();
+    }
+
+    /// Others can write to a queue or a Node, but not to IMDS or to what EC2 says.
+    fn verify(&mut self) {
+        let on_demand = self.machine.as_ref().is_some_and(|it| it.life_cycle == "on-demand");
+        for entry in self.entries.iter_mut().filter(|entry| entry.event.kind == Kind::Spot) {
+            let unlisted = matches!(entry.listing, Listing::MissingSince(_));
+            let contradicted = !entry.seen_in_imds && (on_demand || unlisted);
+            let was = std::mem::replace(&mut entry.event.doubted, contradicted);
+            if contradicted && !was && !entry.is_finished() {
+                self.news.push(News::Contradicted(entry.event.clone()));
+                self.changed = true;
+            }
+        }
+    }
+
+    /// Until when a spot warning from the record waits to be confirmed or contradicted.
+    pub fn unverified_until(&self) -> Option<Timestamp> {
+        let is_unverified = |entry: &Entry| {
+            (entry.event.kind, entry.listing) == (Kind::Spot, Listing::Unconfirmed)
+                && (entry.event.source == Source::Imds || self.machine.is_none())
+                && !entry.is_finished()
+        };
+        let since = self.resumed_at.filter(|_| self.entries.iter().any(is_unverified))?;
+        Some(since.plus(VERIFICATION_WAIT))
     }
 
     fn drop_stale(&mut self, now: Timestamp) {
@@ -182,12 +222,19 @@ impl Case {
             if !dated || Some(event.time) >= self.last_start {
                 self.drained &= event.kind.strength() == Strength::Advisory;
                 self.news.push(News::Raised(event.clone()));
-                self.entries.push(Entry { event, listing: Listing::Listed, finished_at: None });
+                self.entries.push(Entry::new(event, Listing::Listed, None));
                 self.changed = true;
             }
             return;
         };
         entry.listing = Listing::Listed;
+        if event.source == Source::Imds
+            && !std::mem::replace(&mut entry.seen_in_imds, true)
+            && event.kind == Kind::Spot
+        {
+            // The record's deadline gives way to IMDS's own.
+            entry.event.deadline = event.deadline;
+        }
         let merged = merge(&entry.event, event);
         if merged != entry.event && !entry.is_finished() {
             if merged.deadline != entry.event.deadline && merged.kind != Kind::StateChange {
@@ -204,22 +251,21 @@ impl Case {
         self.drained = record.phase == Phase::Drained
             && !self.is_open()
             && !record.events.iter().any(Event::awaits_completion);
-        self.boot_id = Some(record.boot_id);
+        (self.boot_id, self.resumed_at) = (Some(record.boot_id), Some(now));
         let recorded = record.events.into_iter().map(|event| (event, false));
-        for (event, finished) in
+        for (mut event, finished) in
             recorded.chain(record.finished.into_iter().map(|event| (event, true)))
         {
+            // Only Auto Scaling can say when a hook expires, and whether it is ours.
+            event.doubted = event.kind == Kind::ScaleIn && event.deadline.is_some();
             if !self.entries.iter().any(|entry| entry.stands_for(&event)) {
                 self.news.extend((!finished).then(|| News::Resumed(event.clone())));
-                self.entries.push(Entry {
-                    event,
-                    listing: Listing::Unconfirmed,
-                    finished_at: finished.then_some(now),
-                });
+                self.entries.push(Entry::new(event, Listing::Unconfirmed, finished.then_some(now)));
             }
         }
         self.changed = true;
         self.drop_stale(now);
+        self.verify();
     }
 
     /// Notes the Node's boot ID, and ends the events that a reboot has dealt with. Maintenance that
@@ -322,8 +368,12 @@ fn merge(known: &Event, news: Event) -> Event {
         },
         (Kind::Maintenance, _) => known.clone(),
         (Kind::ScaleIn, Source::Queue) => {
-            let hook = if known.awaits_completion() { news.hook } else { known.hook.clone() };
-            Event { deadline: news.deadline.or(known.deadline), hook, ..known.clone() }
+            let is_over = known.hook.as_ref().is_some_and(|hook| hook.outcome.is_some());
+            let hook = if is_over { known.hook.clone() } else { news.hook };
+            let is_ours = hook.as_ref().is_some_and(|hook| !hook.foreign);
+            let deadline = news.deadline.or(known.deadline).filter(|_| is_ours);
+            let doubted = known.doubted && news.deadline.is_none();
+            Event { deadline, hook, doubted, ..known.clone() }
         }
         (Kind::Spot | Kind::CapacityReservation | Kind::StateChange | Kind::Rebalance, _) => {
             Event { deadline: earliest, ..known.clone() }

@@ -327,7 +327,9 @@ async fn missing_tags_early_dead_letters_and_fifo_are_reported() {
     fleet.aws.dead_letter_after(5);
     fleet.doctor().await.says("ok", "dead letters", &[]);
     fleet.aws.fail("ChangeMessageVisibilityBatch", AwsFault::Deny);
-    let without_heartbeats = || doctor(fleet.lifeboat().without("HEARTBEAT_INTERVAL"), &[]);
+    let by_default = doctor(fleet.lifeboat().without("HEARTBEAT_INTERVAL"), &[]).await;
+    by_default.says("warning", "dead letters", &["up to 3600 s"]);
+    let without_heartbeats = || doctor(fleet.lifeboat().env("HEARTBEAT_INTERVAL", "-1"), &[]);
     without_heartbeats().await.says("warning", "dead letters", &["maxReceiveCount to 17"]);
     fleet.aws.dead_letter_after(17);
     without_heartbeats().await.says("ok", "dead letters", &[]);
@@ -337,4 +339,17 @@ async fn missing_tags_early_dead_letters_and_fifo_are_reported() {
     let report = without_heartbeats().await;
     report.healthy().says("warning", "queue", &["FIFO", "standard"]);
     report.says("warning", "dead letters", &["maxReceiveCount to 152"]);
+}
+
+#[tokio::test]
+async fn each_groups_hooks_are_listed_with_their_owners() {
+    let fleet = Fleet::new().await;
+    let hooks = ["drain", "backup", "Terminate-LC-Hook"].map(lab::HookSpec::terminate);
+    fleet.aws.set_hooks(Instance::GROUP, &hooks);
+    let check = format!("hooks of {}", Instance::GROUP);
+
+    let texts = ["drain (terminate) is not ours", "EKS's own", "LIFECYCLE_HOOK_NAMES"];
+    fleet.doctor().await.healthy().says("warning", &check, &texts);
+    let report = doctor(fleet.lifeboat().env("LIFECYCLE_HOOK_NAMES", "drain"), &[]).await;
+    report.says("ok", &check, &["drain (terminate) is ours", "backup (terminate) is not ours"]);
 }

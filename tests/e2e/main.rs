@@ -1,11 +1,13 @@
 //! The real binary against a real control plane. `docs/testing.md` explains the lab.
 
+mod advisories;
 mod budgets;
 mod chart;
 mod commands;
 mod doctor;
 mod drain;
 mod events;
+mod forged;
 mod imds;
 mod last_call;
 mod marks;

@@ -1,8 +1,9 @@
 //! Taints, labels and the record on the Node.
 
-use lab::{Maintenance, paths};
+use lab::{Maintenance, VOLUME_RIGHTS, paths};
 use serde_json::json;
 
+use crate::queue::hooks::{attach, volumes};
 use crate::scene::*;
 
 #[tokio::test]
@@ -115,6 +116,27 @@ async fn the_out_of_service_taint_is_withheld_while_a_pod_has_a_persistent_volum
     let node = scene.phase("drained").await;
     assert!(node.taints.is_empty());
     scene.stays(&node, paths::SCHEDULED).await;
+}
+
+#[tokio::test]
+async fn the_out_of_service_taint_waits_for_an_attachment_and_for_the_nodes_own_list_of_volumes() {
+    let scene = Scene::new().await;
+    scene.lab.grant(&scene.account, VOLUME_RIGHTS).await;
+    let name = &scene.node.name;
+    scene.pod("database").spec("volumes", volumes(name)).create().await;
+    let attachment = attach(&scene.lab, &scene.node, name).await;
+    let _lifeboat = scene.lifeboat().enable(&["ENABLE_OUT_OF_SERVICE_TAINT"]).start().await;
+    scene.distant_spot_notice();
+
+    let node = scene.phase("drained").await;
+    assert!(node.taints.is_empty());
+    scene.stays(&node, paths::SCHEDULED).await;
+    scene.node.patch_status(json!({"volumesInUse": ["kubernetes.io/csi/data"]})).await;
+    scene.imds.polled(paths::SCHEDULED, 1).await;
+    scene.lab.delete(&attachment).await;
+    scene.stays(&node, paths::SCHEDULED).await;
+    scene.node.patch_status(json!({"volumesInUse": []})).await;
+    scene.node.until("it is out of service", |node| !node.taints.is_empty()).await;
 }
 
 #[tokio::test]

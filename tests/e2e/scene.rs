@@ -41,8 +41,10 @@ impl Scene {
         Self { lab, node, imds, account }
     }
 
+    /// With no cap on advisories, which would count the Nodes of other tests.
     pub fn lifeboat(&self) -> Launcher {
-        Launcher::default().on_node(&self.node, &self.imds).account(&self.account)
+        let launcher = Launcher::default().on_node(&self.node, &self.imds).account(&self.account);
+        launcher.env("MAX_ADVISORY_NODES", "0")
     }
 
     /// A pod on the Node.

@@ -132,6 +132,7 @@ async fn a_refusal_is_sorted_by_code_and_message_and_never_retried() {
 async fn a_hook_gives_its_timeouts_and_a_deleted_one_is_over() {
     let server = Server::start(false).await;
     let hook = "<member><LifecycleHookName>drain</LifecycleHookName>\
+        <LifecycleTransition>autoscaling:EC2_INSTANCE_TERMINATING</LifecycleTransition>
         <HeartbeatTimeout>300</HeartbeatTimeout><GlobalTimeout>30000</GlobalTimeout></member>";
     for hooks in [hook, ""] {
         let reply = format!(
@@ -140,9 +141,10 @@ async fn a_hook_gives_its_timeouts_and_a_deleted_one_is_over() {
         );
         server.reply(200, &reply);
     }
-    let ask = || server.aws.compute.hook_timeouts("nodes", "drain");
-    assert_eq!(ask().await, Ok(HookTimeouts { heartbeat: SECOND * 300, global: SECOND * 30_000 }));
-    assert!(matches!(ask().await, Err(AwsError::Over(_))));
+    let ask = || server.aws.compute.hooks_of("nodes");
+    let timeouts = HookTimeouts { heartbeat: SECOND * 300, global: SECOND * 30_000 };
+    assert_eq!(ask().await.unwrap()[0].timeouts, Some(timeouts));
+    assert_eq!(ask().await, Ok(vec![]));
 }
 
 #[tokio::test]
@@ -244,7 +246,7 @@ async fn every_call_gives_up_on_a_silent_server() {
         queue.delete(&names).await.err(),
         queue.hide(&names, SECOND).await.err(),
         compute.describe(&names).await.err(),
-        compute.hook_timeouts("nodes", "drain").await.err(),
+        compute.hooks_of("nodes").await.err(),
         compute.heartbeat(&action()).await.err(),
         compute.complete(&action()).await.err(),
     ] {

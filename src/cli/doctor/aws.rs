@@ -6,14 +6,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
 use super::dead_letter::Holding;
 use super::finding::{Check, Finding};
-use super::tags;
+use super::{hooks, tags};
 use crate::aws::{
-    self, AwsError, Connection, GROUP_TAG, HookTimeouts, Instance, LifecycleAction, Rejection,
+    self, AwsError, Connection, GROUP_TAG, Instance, LifecycleAction, LifecycleHook, Rejection,
+    Transition,
 };
 use crate::cluster::Node;
 use crate::config::Settings;
@@ -22,7 +24,8 @@ use crate::text::count;
 
 const DESCRIBE_LIMIT: Duration = Duration::from_secs(30);
 /// Auto Scaling's rate limit is shared with the whole account.
-const MOST_GROUPS: usize = 10;
+const MOST_GROUPS_TRIED: usize = 10;
+const GROUPS_DESCRIBED_AT_ONCE: usize = 4;
 
 const MADE_UP: &str = "lifeboat-doctor-probe";
 const NO_INSTANCE: &str = "i-00000000000000000";
@@ -58,7 +61,7 @@ pub async fn examine(settings: &Settings, nodes: Option<&[Node]>) -> Vec<Finding
     let instances = instances.as_deref();
     let managed = tags::managed(settings, instances.unwrap_or_default());
     let groups: BTreeSet<_> = managed.filter_map(|it| it.tags.get(GROUP_TAG)).collect();
-    let groups: Vec<_> = groups.into_iter().map(String::as_str).take(MOST_GROUPS).collect();
+    let groups: Vec<_> = groups.into_iter().map(String::as_str).collect();
     let trials = Trials::run(settings, &aws, &groups).await;
 
     findings.push(check("credentials").ok("found"));
@@ -72,6 +75,9 @@ pub async fn examine(settings: &Settings, nodes: Option<&[Node]>) -> Vec<Finding
         Err(_) => check("dead letters").unchecked("the queue's attributes cannot be read"),
     });
     findings.push(tags::judge(check("managed tag"), settings, nodes.zip(instances.ok())));
+    let owner = options::hook_owner(settings);
+    let of_groups = groups.iter().zip(trials.hooks.iter().flatten().flatten());
+    findings.extend(of_groups.map(|(group, found)| hooks::judge(&owner, group, found)));
     let described = instances.map(drop).map_err(Clone::clone);
     findings.extend(trials.findings(settings, described, groups.len()));
     findings
@@ -139,21 +145,22 @@ struct Trials {
     hide: Option<Answer>,
     complete: Option<Answer>,
     heartbeat: Option<Answer>,
-    hooks: Option<Result<Vec<HookTimeouts>, AwsError>>,
+    hooks: Option<Result<Vec<Vec<LifecycleHook>>, AwsError>>,
 }
 
 impl Trials {
     /// The groups are real, because a policy may allow an action on some groups only.
     async fn run(settings: &Settings, aws: &Connection, groups: &[&str]) -> Self {
         let (writes, receipt) = (!settings.dry_run, [MADE_UP.to_owned()]);
-        let actions = Vec::from_iter(groups.iter().map(|&group| LifecycleAction {
-            group: group.into(),
-            hook: MADE_UP.into(),
-            instance: NO_INSTANCE.into(),
-            token: Some(NO_TOKEN.into()),
-        }));
+        let actions =
+            Vec::from_iter(groups.iter().take(MOST_GROUPS_TRIED).map(|&group| LifecycleAction {
+                group: group.into(),
+                hook: MADE_UP.into(),
+                instance: NO_INSTANCE.into(),
+                token: Some(NO_TOKEN.into()),
+            }));
         let on_hooks = writes && !groups.is_empty();
-        let beats = on_hooks && settings.queue.heartbeat_interval.is_some();
+        let beats = on_hooks && options::heartbeats(settings).is_some();
         let (delete, hide, complete, heartbeat, hooks) = tokio::join!(
             only_if(writes, aws.queue.delete(&receipt)),
             only_if(writes, aws.queue.hide(&receipt, Duration::ZERO)),
@@ -161,7 +168,10 @@ impl Trials {
             only_if(beats, join_all(actions.iter().map(|it| aws.compute.heartbeat(it)))),
             only_if(
                 !groups.is_empty(),
-                try_join_all(groups.iter().map(|group| aws.probe.terminate_hooks(group)))
+                stream::iter(groups)
+                    .map(|group| aws.compute.hooks_of(group))
+                    .buffered(GROUPS_DESCRIBED_AT_ONCE)
+                    .try_collect()
             ),
         );
         Self {
@@ -169,15 +179,17 @@ impl Trials {
             hide: hide.map(past_iam_in_queue),
             complete: complete.map(past_iam_in_groups),
             heartbeat: heartbeat.map(past_iam_in_groups),
-            hooks: hooks.map(|hooks| Ok(hooks?.concat())),
+            hooks,
         }
     }
 
     fn holding(&self, settings: &Settings, is_fifo: bool) -> Holding {
         let is_denied = |answer: &Option<Answer>| matches!(answer, Some(Err(AwsError::Denied(_))));
-        let beats_for = settings.queue.heartbeat_until.filter(|_| !is_denied(&self.heartbeat));
-        let span = |hook: &HookTimeouts| {
-            hook.global.min(hook.heartbeat.saturating_add(beats_for.unwrap_or_default()))
+        let beats = options::heartbeats(settings).filter(|_| !is_denied(&self.heartbeat));
+        let span = |hook: &LifecycleHook| {
+            let timeouts = hook.timeouts.filter(|_| hook.transition == Transition::Terminating)?;
+            let life = beats.map_or(timeouts.heartbeat, |beats| beats.life(timeouts.heartbeat));
+            Some(life.min(timeouts.global))
         };
         Holding {
             is_fifo,
@@ -186,7 +198,9 @@ impl Trials {
             drain: settings.drain.node_grace_period,
             longest_hook: match &self.hooks {
                 None => Some(Duration::ZERO),
-                Some(Ok(hooks)) => Some(hooks.iter().map(span).max().unwrap_or_default()),
+                Some(Ok(hooks)) => {
+                    Some(hooks.iter().flatten().filter_map(span).max().unwrap_or_default())
+                }
                 Some(Err(_)) => None,
             },
         }
@@ -200,9 +214,13 @@ impl Trials {
             ("ec2:DescribeInstances", Some(described), None),
             ("autoscaling:CompleteLifecycleAction", self.complete, None),
             ("sqs:ChangeMessageVisibility", self.hide, Some("a held message keeps returning")),
-            ("autoscaling:DescribeLifecycleHooks", hooks, Some("hooks have no known deadline")),
+            (
+                "autoscaling:DescribeLifecycleHooks",
+                hooks,
+                Some("hooks have no known deadline or owner"),
+            ),
         ];
-        if settings.queue.heartbeat_interval.is_some() {
+        if options::heartbeats(settings).is_some() {
             let cost = Some("hooks expire at their own timeout");
             actions.push(("autoscaling:RecordLifecycleActionHeartbeat", self.heartbeat, cost));
         }
@@ -217,7 +235,8 @@ impl Trials {
                 }
                 (None, _) => check.unchecked("no managed instance shows a group to try it on"),
                 (Some(Ok(()) | Err(AwsError::Over(_))), _) if action.starts_with("autoscaling") => {
-                    check.ok(format!("allowed on {}", count(groups, "group")))
+                    check
+                        .ok(format!("allowed on {}", count(groups.min(MOST_GROUPS_TRIED), "group")))
                 }
                 (Some(Ok(()) | Err(AwsError::Over(_))), _) => check.ok("allowed"),
                 (Some(Err(AwsError::Denied(why))), None) => check.failed(bare(&why), allow),

@@ -3,6 +3,7 @@
 mod aws;
 mod dead_letter;
 mod finding;
+mod hooks;
 mod imds;
 mod kubernetes;
 mod notify;

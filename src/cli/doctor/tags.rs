@@ -1,4 +1,4 @@
-//! Whether the cluster's instances have the tag without which their notices are dropped.
+//! Whether the cluster's instances have the tag without which their hooks and advisories are dropped.
 
 use std::collections::HashSet;
 
@@ -15,11 +15,13 @@ pub fn managed<'a>(
     instances: &'a [Instance],
 ) -> impl Iterator<Item = &'a Instance> {
     let tag = ManagedTag(settings.queue.managed_tag.clone());
-    instances.iter().filter(move |instance| !settings.queue.check_tag || tag.is_on(instance))
+    instances
+        .iter()
+        .filter(move |instance| settings.queue.check_tag == Some(false) || tag.is_on(instance))
 }
 
 pub fn judge(check: Check, settings: &Settings, known: Option<(&[Node], &[Instance])>) -> Finding {
-    if !settings.queue.check_tag {
+    if settings.queue.check_tag == Some(false) {
         return check.ok("not needed, as CHECK_TAG_BEFORE_DRAINING is off");
     }
     let Some((nodes, instances)) = known else {
@@ -43,8 +45,9 @@ pub fn judge(check: Check, settings: &Settings, known: Option<(&[Node], &[Instan
     if untagged.is_empty() {
         return check.ok(format!("{tag} is on the instance of every Node ({all})"));
     }
+    let when = if settings.queue.check_tag.is_some() { "" } else { " for a hook or an advisory" };
     let detail = format!(
-        "{tag} is missing for {} of {all}, which Lifeboat will not drain: {}",
+        "{tag} is missing for {} of {all}, which Lifeboat will not drain{when}: {}",
         untagged.len(),
         some_of(&untagged)
     );

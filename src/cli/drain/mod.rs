@@ -39,6 +39,7 @@ fn rules(args: &DrainArgs) -> Result<Rules, config::Error> {
     let Rules { pod_rules, skip_tolerating, .. } =
         loaded.map(|loaded| options::rules(&loaded.settings)).unwrap_or_default();
     Ok(Rules {
+        delete_local_data: args.delete_emptydir_data,
         pod_rules,
         skip_tolerating,
         protect_empty_dir: !args.delete_emptydir_data,

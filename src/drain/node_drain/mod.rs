@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 pub use requests::{Method, Request};
 
-use super::classify::{Wave, classify, wave};
+use super::classify::{Wave, classify, spare, wave};
 use super::gates::{GateKey, Gates};
 use super::reply::Hold;
 use super::{DrainId, Kubelet, Options, Reason, Terms, Treatment, Update, Verdict, timing};
@@ -125,6 +125,13 @@ impl NodeDrain {
         }
     }
 
+    pub fn amend(&mut self, terms: Terms) {
+        self.terms = terms;
+        for tracked in self.pods.values_mut() {
+            tracked.verdict = judge(&tracked.pod, tracked.returning, terms, &self.options);
+        }
+    }
+
     /// Merges a list, which may be older or newer than what the watch has brought.
     pub fn list(&mut self, pods: Vec<Pod>, version: Version, gates: &Gates) {
         let present: HashSet<&str> = pods.iter().map(|pod| pod.uid.as_str()).collect();
@@ -171,12 +178,7 @@ impl NodeDrain {
             return;
         }
         let returning = known.map_or_else(|| self.is_returning(&pod), |known| known.returning);
-        let verdict = match classify(&pod, &self.options.rules) {
-            verdict @ Verdict { treatment: Treatment::Evict, .. } if returning => {
-                Verdict { treatment: Treatment::Skip, reason: Reason::ToleratesCordon, ..verdict }
-            }
-            verdict => verdict,
-        };
+        let verdict = judge(&pod, returning, self.terms, &self.options);
         let (budgets, pod) = (gates.covering(&pod), Arc::new(pod));
         match self.pods.get_mut(&pod.uid) {
             Some(known) => (known.pod, known.verdict, known.budgets) = (pod, verdict, budgets),
@@ -231,7 +233,8 @@ impl NodeDrain {
     }
 
     fn last_call(&self, tracked: &Tracked, now: Timestamp) -> Option<Timestamp> {
-        Some(timing::last_call(self.hard_deadline(tracked, now)?, self.grace(&tracked.pod)))
+        let deadline = self.hard_deadline(tracked, now)?;
+        Some(timing::last_call(deadline, self.terms.halfway, self.grace(&tracked.pod)))
     }
 
     fn late_at(&self) -> Option<Timestamp> {
@@ -242,7 +245,9 @@ impl NodeDrain {
     /// when the drain is late.
     fn overlap(&self, tracked: &Tracked) -> Option<Timestamp> {
         match self.terms.deadline {
-            Some(deadline) => Some(timing::overlap(deadline, self.grace(&tracked.pod))),
+            Some(deadline) => {
+                Some(timing::overlap(deadline, self.terms.halfway, self.grace(&tracked.pod)))
+            }
             None => self.late_at().filter(|_| !tracked.is_finishing()),
         }
     }
@@ -259,6 +264,16 @@ impl NodeDrain {
     fn is_awaited(&self, tracked: &Tracked, now: Timestamp) -> bool {
         matches!(tracked.verdict.treatment, Treatment::Evict | Treatment::Await)
             && self.abandoned_at(&tracked.pod).is_none_or(|time| now < time)
+    }
+}
+
+fn judge(pod: &Pod, returning: bool, terms: Terms, options: &Options) -> Verdict {
+    match classify(pod, &options.rules) {
+        verdict @ Verdict { treatment: Treatment::Evict, .. } if returning => {
+            Verdict { treatment: Treatment::Skip, reason: Reason::ToleratesCordon, ..verdict }
+        }
+        verdict if terms.spares => spare(pod, verdict, &options.rules),
+        verdict => verdict,
     }
 }
 

@@ -109,6 +109,7 @@ impl NodeDrain {
             Treatment::Skip if tracked.returning => Some(Stay::Protected(tracked.verdict.reason)),
             Treatment::Skip => None,
             Treatment::Protect => Some(Stay::Protected(tracked.verdict.reason)),
+            Treatment::Spare => Some(Stay::Spared(tracked.verdict.reason)),
             Treatment::Await if !self.is_awaited(tracked, now) => Some(Stay::Abandoned),
             Treatment::Await => Some(Stay::Terminating),
             Treatment::Evict if tracked.stage == Stage::Leaving => Some(Stay::Terminating),

@@ -49,7 +49,7 @@ impl Bench {
         for (id, (terms, pods)) in (0..).zip(drains) {
             let node = format!("node{}", "+".repeat(id as usize));
             schedule.start(DrainId(id), node.clone(), *terms, at(0));
-            let page = Page { items: pods.to_vec(), version: 1, next: None };
+            let page = Page { items: pods.to_vec(), version: 1, next: None, remaining: 0 };
             schedule.see_pods(Sight::List { node, page, fresh: false });
         }
         budgets.iter().for_each(|budget| schedule.see_budgets(Seen::Put(budget.clone())));
@@ -261,7 +261,7 @@ fn a_stale_list_does_not_bring_back_a_pod_that_a_newer_one_lacked() {
     let mut bench = Bench::new(spot(120), &[], &[pod("web")]);
     bench.run(1, &Reply::Accepted);
     for (items, version) in [(vec![], 9), (vec![pod("web")], 1)] {
-        let page = Page { items, version, next: None };
+        let page = Page { items, version, next: None, remaining: 0 };
         bench.schedule.see_pods(Sight::List { node: "node".into(), page, fresh: false });
     }
     assert!(bench.step().is_empty());

@@ -1,19 +1,19 @@
 //! Brings a signal to its Node's case, and follows the case until the signal's work is done.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{DONE, Next, Stage, Ticket};
+use crate::aws::Transition;
 use crate::clock::Saturating;
 use crate::event::{self, About, Event, Hook, Kind, Signal};
 use crate::fleet::Fleet;
 use crate::fleet::expiry::Expiry;
 use crate::fleet::hook::Release;
+use crate::fleet::hook_owner::Arrival;
 use crate::fleet::ownership::{Concern, Facts, TAG_PATIENCE};
 use crate::fleet::roll::Need;
-use crate::fleet::volumes::Volumes;
 use crate::handler::Standing;
 use crate::progress::{Progress, Unclaimed};
 
@@ -26,20 +26,30 @@ impl Fleet {
         let now = self.edges.clock.now();
         let uid = self.handler.node(name).map(|node| node.uid.clone()).unwrap_or_default();
         for event in self.handler.events(name) {
-            let Some(hook) = &event.hook else { continue };
+            let Some(hook) = event.hook.as_ref().filter(|hook| !hook.foreign) else { continue };
             if let Some(outcome) = hook.outcome {
                 self.hooks.remember(instance, hook, outcome, now);
                 continue;
             }
+            let transition = Transition::Terminating;
             self.hooks.open(
                 instance,
                 hook,
+                Arrival { transition, into_warm_pool: false, direct: false },
                 Expiry::new(event.time, self.options.hooks.heartbeats, now),
                 false,
             );
             let (about, stage) =
                 (About::Signal(Signal::Raised(event)), Stage::Handling(name.into(), uid.clone()));
-            let ticket = Ticket { message: None, about, received: now, stage, wake: None };
+            let ticket = Ticket {
+                message: None,
+                about,
+                direct: false,
+                hook_opened: true,
+                received: now,
+                stage,
+                wake: None,
+            };
             self.tickets.entry(instance.into()).or_default().push(ticket);
         }
     }
@@ -101,6 +111,9 @@ impl Fleet {
             }
             event.confirmed_off = event.kind == Kind::StateChange
                 && facts.is_some_and(|facts| event::is_off(&facts.state));
+            if let Some(hook) = &mut event.hook {
+                hook.foreign = self.hooks.is_foreign(instance, hook);
+            }
             self.handler.signal(&name, Signal::Raised(event));
             let uid = self.handler.node(&name).map(|node| node.uid.clone()).unwrap_or_default();
             return Next::Enter(Stage::Handling(name, uid));
@@ -122,7 +135,8 @@ impl Fleet {
         if !departed && !self.roll.proves_absence(given_up, need, now) {
             return Next::Wait(self.roll.next_chance());
         }
-        let Some(hook) = &event.hook else {
+        let Some(hook) = event.hook.as_ref().filter(|it| !self.hooks.is_foreign(instance, it))
+        else {
             self.report(instance, &Progress::Unclaimed(Unclaimed::NoNode));
             return DONE;
         };
@@ -150,29 +164,25 @@ impl Fleet {
         }
         let outcome = self.hooks.outcome(instance, &hook);
         event.deadline = self.hooks.deadline(instance, &hook);
-        event.hook = Some(Hook { outcome, ..hook.clone() });
+        let foreign = self.hooks.is_foreign(instance, &hook);
+        event.hook = Some(Hook { outcome, foreign, ..hook.clone() });
         self.handler.signal(name, Signal::Raised(event));
         if outcome.is_some() {
             return DONE;
         }
         match standing {
+            Standing::Drained(_) | Standing::Met if foreign => return DONE,
             Standing::Drained(staying) => {
-                let volumes =
-                    self.options.hooks.volume_wait.map(|_| (self.volumes(), name.into(), staying));
+                let volumes = self
+                    .options
+                    .hooks
+                    .volume_wait
+                    .map(|_| (self.handler.volumes(), name.into(), staying));
                 self.hooks.release(instance, &hook, || Release { volumes });
             }
             Standing::Met => self.hooks.release(instance, &hook, Release::default),
             Standing::Pending | Standing::Void => {}
         }
         Next::Wait(None)
-    }
-
-    fn volumes(&mut self) -> Arc<Volumes> {
-        let volumes = self
-            .volumes
-            .upgrade()
-            .unwrap_or_else(|| Arc::new(Volumes::watch(self.edges.cluster.clone())));
-        self.volumes = Arc::downgrade(&volumes);
-        volumes
     }
 }

@@ -5,10 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{DONE, Next, Stage, Ticket};
+use crate::aws::Transition;
 use crate::clock::Saturating;
-use crate::event::{About, Kind};
+use crate::event::{About, Kind, Strength};
 use crate::fleet::Fleet;
 use crate::fleet::expiry::Expiry;
+use crate::fleet::hook_owner::Arrival;
 use crate::fleet::ownership::{
     self, Concern, Facts, Lookup, Membership, Ownership, TAG_PATIENCE, Tagged,
 };
@@ -65,8 +67,13 @@ impl Fleet {
             Membership::Stranger
         };
         let waited = ticket.received.left_until(now);
-        let ownership =
-            ownership::judge(ticket.concern(), membership, lookup, self.options.check_tag, waited);
+        // The machine goes whoever manages it. A DNS name may be another network's too.
+        let is_exempt = !self.options.urgent_needs_tag
+            && ticket.event().is_some_and(|event| event.kind.strength() == Strength::Urgent)
+            && self.members.node_of(instance, None).is_some()
+            && matches!(lookup, Lookup::Found(_));
+        let check_tag = self.options.check_tag && !is_exempt;
+        let ownership = ownership::judge(ticket.concern(), membership, lookup, check_tag, waited);
         if matches!(membership, Membership::Member | Membership::Departed) {
             self.groups.extend(group);
         }
@@ -105,15 +112,21 @@ impl Fleet {
         }
     }
 
-    fn open_hook(&mut self, instance: &str, ticket: &Ticket, now: Timestamp) {
-        let (began, heartbeats) = match &ticket.about {
-            About::Launch(launch) => (launch.time, None),
+    fn open_hook(&mut self, instance: &str, ticket: &mut Ticket, now: Timestamp) {
+        let (began, heartbeats, transition, into_warm_pool) = match &ticket.about {
+            About::Launch(launch) => {
+                (launch.time, None, Transition::Launching, launch.into_warm_pool)
+            }
             About::Signal(_) => {
-                (ticket.event().map_or(now, |event| event.time), self.options.hooks.heartbeats)
+                let began = ticket.event().map_or(now, |event| event.time);
+                (began, self.options.hooks.heartbeats, Transition::Terminating, false)
             }
         };
-        if let Some(hook) = ticket.hook() {
-            self.hooks.open(instance, hook, Expiry::new(began, heartbeats, now), true);
+        let arrival = Arrival { transition, into_warm_pool, direct: ticket.direct };
+        if !std::mem::replace(&mut ticket.hook_opened, true)
+            && let Some(hook) = ticket.hook()
+        {
+            self.hooks.open(instance, hook, arrival, Expiry::new(began, heartbeats, now), true);
         }
     }
 

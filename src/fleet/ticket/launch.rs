@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Next, Ticket};
+use super::{DONE, Next, Ticket};
 use crate::clock::Saturating;
 use crate::event::{Launch, Signal};
 use crate::fleet::Fleet;
@@ -26,6 +26,10 @@ impl Fleet {
         let name = self.node_name(instance, facts).filter(|_| !launch.into_warm_pool);
         if let Some(name) = &name {
             self.handler.signal(name, Signal::Started(launch.time));
+        }
+        if self.hooks.is_foreign(instance, &launch.hook) {
+            let is_undone = name.is_none_or(|name| self.handler.is_settled(&name));
+            return if is_undone { DONE } else { Next::Wait(None) };
         }
         let is_fit = |name: &String| {
             self.handler.node(name).is_some_and(|node| node.ready) && self.handler.is_settled(name)

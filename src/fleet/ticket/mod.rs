@@ -22,6 +22,9 @@ pub struct Ticket {
     /// Nothing once the message has been given up, or if the ticket came from a Node's record.
     message: Option<MessageId>,
     about: About,
+    /// See [`crate::event::Notice::direct`].
+    direct: bool,
+    hook_opened: bool,
     received: Timestamp,
     stage: Stage,
     /// When time alone may move it on.
@@ -40,8 +43,16 @@ enum Stage {
 }
 
 impl Ticket {
-    pub fn new(message: MessageId, about: About, now: Timestamp) -> Self {
-        Self { message: Some(message), about, received: now, stage: Stage::Judging, wake: None }
+    pub fn new(message: MessageId, about: About, direct: bool, now: Timestamp) -> Self {
+        Self {
+            message: Some(message),
+            about,
+            direct,
+            hook_opened: false,
+            received: now,
+            stage: Stage::Judging,
+            wake: None,
+        }
     }
 
     /// A message that was left in the queue comes back.

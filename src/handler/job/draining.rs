@@ -8,15 +8,17 @@ use jiff::Timestamp;
 use super::{Effect, Job, Surroundings};
 use crate::clock::Saturating;
 use crate::cluster::Node;
-use crate::drain::{Kubelet, Terms, Update};
+use crate::drain::{Kubelet, Stay, Terms, Update};
 use crate::event::{Event, HookOutcome, Source, Strength};
 use crate::handler::Options;
-use crate::handler::turns::{Claim, Lanes, Turns};
+use crate::handler::turns::{Claim, Lanes, Seat, Turns};
 use crate::policy::{Action, Ruling};
 use crate::progress::Progress;
 
 /// With this little time left, pods stop waiting for a cordon that keeps failing.
 const NO_TIME_TO_CORDON: Duration = Duration::from_secs(45);
+/// This close to its window, maintenance waits for no limit and spares no pod.
+const NEAR_WINDOW: Duration = Duration::from_mins(15);
 /// How long a drain waits for other doomed nodes to be cordoned.
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A queue message cannot be held for ever for a machine whose Node nobody deletes.
@@ -26,7 +28,8 @@ impl Job {
     pub fn drain_updated(&mut self, update: Update) {
         if let Update::Finished(report) = &update {
             (self.drain, self.case.drained) = (None, true);
-            self.volumes_released = !report.volumes_in_use;
+            self.spared = report.left.iter().any(|(_, stay)| matches!(stay, Stay::Spared(_)));
+            self.volumes_unused = !report.volumes_in_use;
             self.staying_claims.clone_from(&report.claims);
             self.writer.hurry();
         }
@@ -38,7 +41,7 @@ impl Job {
     pub(super) fn take_seat(&mut self, around: &Surroundings, turns: &mut Turns) {
         let cordoning = self.ruling.as_ref().filter(|ruling| ruling.action >= Action::Cordon);
         let advised = cordoning.filter(|ruling| ruling.strength() == Strength::Advisory);
-        let had_seat = self.has_seat;
+        let (had_seat, was_waiting) = (self.has_seat, turns.seat(around.name) == Seat::Wanted);
         self.has_seat = match advised {
             Some(ruling) => {
                 had_seat || is_pressed(ruling, around) || turns.ask_seat(around.name, claim(ruling))
@@ -47,6 +50,9 @@ impl Job {
         };
         if self.has_seat || advised.is_none() {
             turns.set_seated(around.name, advised.is_some());
+        }
+        if advised.is_some() && !self.has_seat && !was_waiting {
+            self.report(Progress::AwaitingAdvisorySlot);
         }
         if self.has_seat != had_seat {
             self.writer.hurry();
@@ -88,7 +94,7 @@ impl Job {
     }
 
     pub(super) fn steer_drain(&mut self, around: &Surroundings) {
-        let Surroundings { node, hold_drains, now, .. } = *around;
+        let Surroundings { node, hold_drains, options, now, .. } = *around;
         let cordoned = node.is_some() && self.cordoned;
         let ruling = self.ruling.as_ref().filter(|_| self.needs_drain() && self.has_turn);
         let ruling = ruling.filter(|ruling| {
@@ -96,7 +102,7 @@ impl Job {
                 || self.paused_since.is_some()
                 || self.may_begin(ruling, cordoned, now)
         });
-        let terms = ruling.map(|ruling| terms(ruling, node));
+        let terms = ruling.map(|ruling| terms(ruling, node, options, now));
         let paused_since = self.paused_since.take().unwrap_or(now);
         let effect = match (self.drain, terms) {
             (None, Some(terms)) => {
@@ -127,11 +133,14 @@ impl Job {
         let hopeless = refused || (self.writer.is_failing() && out_of_time);
         // A webhook that is down takes its whole timeout to refuse each of the writer's tries.
         let worth_waiting = self.writer.is_busy() && !(refused && (cordoned || out_of_time));
-        !worth_waiting && (cordoned || (hopeless && ruling.strength() > Strength::Advisory))
+        let is_verified = self.case.unverified_until().is_none_or(|time| now >= time);
+        is_verified
+            && !worth_waiting
+            && (cordoned || (hopeless && ruling.strength() > Strength::Advisory))
     }
 }
 
-fn terms(ruling: &Ruling, node: Option<&Node>) -> Terms {
+fn terms(ruling: &Ruling, node: Option<&Node>, options: &Options, now: Timestamp) -> Terms {
     let kubelet = if ruling.events.iter().any(Event::says_machine_is_off) {
         Kubelet::Off
     } else if node.is_none_or(|node| node.ready) {
@@ -139,7 +148,11 @@ fn terms(ruling: &Ruling, node: Option<&Node>) -> Terms {
     } else {
         Kubelet::Silent
     };
+    let end = ruling.last_call.or(ruling.deadline);
+    let hook = ruling.events.iter().find(|it| it.awaits_completion() && it.deadline == end);
     Terms {
+        halfway: hook.zip(end).map(|(hook, end)| hook.time.plus(hook.time.left_until(end) / 2)),
+        spares: spares(ruling, options, now),
         urgent: ruling.strength() == Strength::Urgent,
         deadline: ruling.deadline,
         last_call: ruling.last_call,
@@ -157,7 +170,14 @@ fn is_pressed(ruling: &Ruling, around: &Surroundings) -> bool {
 
 /// When a drain must begin, turn or no turn, to have its allowed time before the deadline.
 pub(super) fn latest_start(ruling: &Ruling, options: &Options) -> Option<Timestamp> {
-    Some(ruling.deadline?.minus(options.drain.late_after?))
+    let least = (ruling.strength() == Strength::Advisory).then_some(NEAR_WINDOW);
+    Some(ruling.deadline?.minus(options.drain.late_after.max(least)?))
+}
+
+/// Whether the machine may yet stay.
+pub(super) fn spares(ruling: &Ruling, options: &Options, now: Timestamp) -> bool {
+    ruling.events.iter().all(|event| event.kind.strength() == Strength::Advisory)
+        && latest_start(ruling, options).is_none_or(|time| now < time)
 }
 
 /// When no event has anything left to gain from a drain.

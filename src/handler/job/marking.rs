@@ -83,6 +83,9 @@ impl Job {
             event.confirmed_off = self.volumes_released && event.says_machine_is_off();
         }
         self.case.resume(record, now);
+        // The record says neither which pods the drain left, nor whether it saw their volumes go.
+        self.spared = self.case.events().all(|event| event.kind.strength() == Strength::Advisory);
+        self.case.drained &= self.spared || self.volumes_released || !options.marks.out_of_service;
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -110,7 +113,7 @@ impl Job {
             let stage = Stage {
                 phase,
                 cordon_is_ours: owned.cordon || !node.unschedulable,
-                volumes_released: self.volumes_released,
+                volumes_released: self.volumes_released && !node.has_volumes,
                 needs_real_cordon: !parts.taints && !options.marks.has_cordon_taint(node),
             };
             let wanted =

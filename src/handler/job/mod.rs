@@ -5,7 +5,7 @@ mod marking;
 
 use jiff::Timestamp;
 
-use self::draining::{LONGEST_PAUSE, give_up_at, latest_start};
+use self::draining::{LONGEST_PAUSE, give_up_at, latest_start, spares};
 use super::Options;
 use super::turns::Turns;
 use super::writer::{Call, Writer};
@@ -80,6 +80,11 @@ pub struct Job {
     reported_nearing: Option<Timestamp>,
     last_news: Option<Timestamp>,
     staying_claims: Vec<Claim>,
+    /// The last drain may have left pods that only an advisory spares.
+    spared: bool,
+    /// The last drain left no pod with a persistent volume.
+    volumes_unused: bool,
+    /// And their VolumeAttachments have gone.
     volumes_released: bool,
     effects: Vec<Effect>,
 }
@@ -136,7 +141,7 @@ impl Job {
         let recorded = || Record::of(node).is_some_and(|record| record.events.contains(event));
         // The marks may be those of an advisory, which a later process would undo.
         let awaits_record =
-            event.hook.is_none() && self.writer.is_failing() && !self.is_written(now);
+            !event.awaits_completion() && self.writer.is_failing() && !self.is_written(now);
         match options.policy.decide(event, Some(node), now).action {
             Action::Ignore => Standing::Met,
             _ if awaits_record && !self.given_up && !recorded() => Standing::Pending,
@@ -159,6 +164,22 @@ impl Job {
         self.drain.is_some() || self.writer.is_busy() || (self.needs_drain() && self.has_seat)
     }
 
+    pub fn is_at_rest(&self, options: &Options, now: Timestamp) -> bool {
+        self.ruling.as_ref().is_none_or(|ruling| spares(ruling, options, now))
+    }
+
+    pub fn awaits_detach(&self, options: &Options) -> bool {
+        options.marks.out_of_service
+            && self.ruling.as_ref().is_some_and(|ruling| ruling.strength() > Strength::Advisory)
+            && self.volumes_unused
+            && !self.volumes_released
+    }
+
+    pub fn volumes_detached(&mut self) {
+        self.volumes_released = true;
+        self.writer.hurry();
+    }
+
     fn needs_drain(&self) -> bool {
         !self.case.drained
             && !self.given_up
@@ -169,6 +190,7 @@ impl Job {
         let ruling = self.ruling.as_ref().filter(|_| self.needs_drain());
         let wakes = [
             self.case.next_expiry(),
+            self.case.unverified_until(),
             self.ruling_changes,
             self.writer.next_wake(),
             self.unbegun_deadline(now).map(|deadline| deadline.minus(NEARING)),
@@ -208,6 +230,9 @@ impl Job {
         if self.ruling.as_ref().is_none_or(|ruling| ruling.action < Action::Drain) {
             (self.case.drained, self.has_turn) = (false, false);
         }
+        if self.spared && !self.is_at_rest(options, now) {
+            (self.case.drained, self.spared) = (false, false);
+        }
         self.given_up = self
             .ruling
             .as_ref()
@@ -216,7 +241,9 @@ impl Job {
         self.take_seat(around, turns);
         self.take_turn(around, turns);
         // What a drain saw of the volumes counts only until the node needs another.
+        self.volumes_unused &= self.case.drained;
         self.volumes_released &= self.case.drained;
+        self.volumes_released |= self.volumes_unused && !options.may_watch_attachments;
         if self.is_active() {
             self.write(node, options, now);
         }

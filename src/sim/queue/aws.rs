@@ -9,9 +9,10 @@ use tokio::time::sleep;
 
 use super::checks;
 use super::cloud::Cloud;
-use super::plan::Plan;
+use super::plan::{BACKUP_HOOK, LAUNCH_HOOK, Plan, TERMINATE_HOOK};
 use crate::aws::{
-    AwsError, Compute, HookTimeouts, Instance, LifecycleAction, Message, Queue, Rejection, Visit,
+    AwsError, Compute, HookTimeouts, Instance, LifecycleAction, LifecycleHook, Message, Queue,
+    Rejection, Transition, Visit,
 };
 use crate::clock::{Clock, Saturating};
 use crate::sim::api::Api;
@@ -110,10 +111,21 @@ impl Compute for Aws {
         .await
     }
 
-    async fn hook_timeouts(&self, _: &str, _: &str) -> Result<HookTimeouts, AwsError> {
+    async fn hooks_of(&self, _: &str) -> Result<Vec<LifecycleHook>, AwsError> {
         let heartbeat = self.plan.hook_timeout();
-        let timeouts = HookTimeouts { heartbeat, global: heartbeat * 100 };
-        self.call(async { self.optional().and(Ok(timeouts)) }).await
+        let timeouts = Some(HookTimeouts { heartbeat, global: heartbeat * 100 });
+        let hooks = [
+            (TERMINATE_HOOK, Transition::Terminating),
+            (BACKUP_HOOK, Transition::Terminating),
+            (LAUNCH_HOOK, Transition::Launching),
+        ];
+        let hook = |(name, transition): (&str, _)| LifecycleHook {
+            name: name.into(),
+            transition,
+            target: None,
+            timeouts,
+        };
+        self.call(async { self.optional().and(Ok(hooks.map(hook).into())) }).await
     }
 
     async fn heartbeat(&self, action: &LifecycleAction) -> Result<(), AwsError> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::cloud::{Action, Cloud, Duty, Letter, Machine, Transition};
-use super::plan::{Plan, Story};
+use super::plan::{BACKUP_HOOK, Plan, Story};
 use super::run::Outcome;
 use crate::clock::{Saturating, at};
 use crate::cluster::{Node, Pod};
@@ -62,7 +62,7 @@ pub fn completion(plan: &Plan, world: &World, cloud: &Cloud, action: &Action) ->
         && !plan.api_faults.are_none()
         && now < at(plan.api_faults.calm_at + RECOVERY);
     let why = match (action.transition, node_of(world, cloud, &action.instance)) {
-        _ if !is_ours(machine) => "though it is not ours",
+        _ if !is_ours(machine) || action.hook == BACKUP_HOOK => "though it is not ours",
         (Transition::Launch, node) if !node.is_some_and(|node| node.ready || may_look_ready) => {
             "with no Ready Node"
         }
@@ -101,6 +101,7 @@ pub fn deletion(plan: &Plan, world: &World, cloud: &Cloud, letter: &Letter) -> O
         Duty::Unreadable => letter.receives > 5,
         _ if machine.story == Story::Foreign => is_stale || plan.options.delete_unproven,
         _ if machine.story == Story::Untagged => true,
+        Duty::Hook(token) if token.starts_with(BACKUP_HOOK) => is_finished(Kind::ScaleIn),
         Duty::Hook(token) => {
             !cloud.actions[&(letter.instance.clone(), token.clone())].is_waiting(now)
         }
@@ -144,7 +145,7 @@ pub fn the_end(outcome: &Outcome) -> Vec<Breach> {
         let was_held = machine.story == Story::Stuck
             && plan.wishes.action(machine.pool, Kind::ScaleIn) == policy::Action::Drain
             && action.expires >= action.began.plus(seconds(700));
-        let is_lost = is_ours(machine) && !was_held;
+        let is_lost = is_ours(machine) && action.hook != BACKUP_HOOK && !was_held;
         breaches.extend(is_lost.then(|| Wrong::HookLost.because(format!("{action:?}"))));
     }
     let stuck = (cloud.queue.values().map(|letter| format!("still in the queue: {letter:?}")))

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::cloud::{Action, Transition};
+use super::plan::BACKUP_HOOK;
 use crate::clock::Saturating;
 use crate::event::Kind;
 use crate::sim::scenario::one_in;
@@ -46,7 +47,7 @@ pub fn hook(action: &Action, group: &str, token: &str) -> Value {
         "RequestId": token,
         "Time": action.began,
     });
-    if one_in(2) {
+    if one_in(2) && action.hook != BACKUP_HOOK {
         detail
     } else {
         event("aws.autoscaling", "Lifecycle Action", action.began, &detail)

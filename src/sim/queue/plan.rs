@@ -3,14 +3,18 @@
 use std::time::Duration;
 
 use crate::event::Strength;
-use crate::fleet::{Heartbeats, HookOptions, ManagedTag, Options};
+use crate::fleet::{Heartbeats, HookOptions, HookOwner, ManagedTag, Options};
 use crate::monitor::queue;
-use crate::policy::Policy;
+use crate::policy::{NodeLimit, Policy};
 use crate::sim::faults::{Faults, Fuse};
 use crate::sim::scenario::{Scenario, one_in, pick};
 use crate::sim::wishes::{self, Wishes};
 
 pub const TAG: &str = "aws-node-termination-handler/managed";
+pub const TERMINATE_HOOK: &str = "lifeboat-terminate";
+pub const LAUNCH_HOOK: &str = "lifeboat-launch";
+/// Another program's, which only EventBridge tells of.
+pub const BACKUP_HOOK: &str = "backup";
 const CALM_AT: i64 = 90;
 /// Long enough for any story to end, although each restart begins a held hook's heartbeats anew.
 const LONGEST_STORY: i64 = 3600;
@@ -85,12 +89,17 @@ impl Plan {
             handler,
             inbox: queue::Options { visibility_timeout: seconds(20), region: "us-east-1".into() },
             hooks: HookOptions {
-                heartbeats: Some(Heartbeats { interval: seconds(30), until: seconds(600) }),
+                heartbeats: Some(Heartbeats {
+                    interval: Some(seconds(30)),
+                    until: Some(seconds(600)),
+                }),
+                owner: HookOwner::default(),
                 volume_wait: Some(seconds(60)),
                 completion_delay: None,
             },
             managed_tag: ManagedTag(TAG.into()),
             check_tag: true,
+            urgent_needs_tag: false,
             node_wait: seconds(30),
             delete_unproven: false,
             takes_census: false,
@@ -123,7 +132,7 @@ impl Plan {
         handler.drain.late_after.take_if(|_| one_in(2));
         handler.limits.per_group = one_in(6).then_some(2);
         handler.limits.per_zone = one_in(6).then_some(1);
-        handler.limits.advisory_nodes = one_in(4).then_some(1);
+        handler.limits.advisory_nodes = one_in(4).then_some(NodeLimit::Percent(10));
         handler.marks = wishes::random_marks();
         this.wishes = Wishes::random();
         let for_hooks = !keeps_hooks_alive && one_in(3);

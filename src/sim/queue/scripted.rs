@@ -115,7 +115,7 @@ fn when_the_time_for_heartbeats_runs_out_a_held_hook_lasts_one_timeout_more() {
     fastrand::seed(0);
     let mut plan = Plan::quiet();
     plan.stories.push((5, Story::Stuck));
-    let lasts = plan.options.hooks.heartbeats.unwrap().until + plan.hook_timeout();
+    let lasts = plan.options.hooks.heartbeats.unwrap().until.unwrap() + plan.hook_timeout();
     let outcome = run::fleet(&plan);
     let cloud = outcome.aws.cloud();
     let action = cloud.actions.values().next().unwrap();

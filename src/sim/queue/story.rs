@@ -10,7 +10,7 @@ use super::aws::Aws;
 use super::checks;
 use super::cloud::{Action, Duty, Letter, Machine, Transition};
 use super::messages;
-use super::plan::{Story, TAG};
+use super::plan::{BACKUP_HOOK, LAUNCH_HOOK, Story, TAG, TERMINATE_HOOK};
 use crate::aws::Instance;
 use crate::clock::{Saturating, at};
 use crate::cluster::{Attachment, Budget, Claim, Node, Pod};
@@ -227,12 +227,15 @@ impl Life {
         let last_call_from = plan.options.handler.policy.last_call_from;
         let applies = last_call_from.is_some_and(|it| it <= kind.strength());
         let last_call = deadline.filter(|deadline| applies && self.now() < *deadline);
+        let half = last_call.filter(|_| kind == Kind::ScaleIn);
+        let half = half.map(|end| self.now().plus(self.now().left_until(end) / 2));
         let earliest = |one: Option<Timestamp>, other| one.into_iter().chain(other).min();
         self.edit(|Machine { licence, .. }| {
             *licence = Licence {
                 drains_from: earliest(licence.drains_from, Some(from)),
                 deadline: earliest(licence.deadline, deadline),
                 last_call: earliest(licence.last_call, last_call),
+                hook: licence.hook.or(half.zip(last_call)),
                 is_doomed: licence.is_doomed || kind.strength() > Strength::Advisory,
             }
         });
@@ -264,7 +267,7 @@ impl Life {
         let action =
             Action { instance: self.id.clone(), hook, transition, began, expires, completed: None };
         if transition == Transition::Terminate {
-            self.license(Kind::ScaleIn, Some(expires));
+            self.license(Kind::ScaleIn, (hook != BACKUP_HOOK).then_some(expires));
         }
         let body = messages::hook(&action, self.group(), &token);
         self.aws.cloud().actions.insert((self.id.clone(), token.clone()), action);
@@ -293,7 +296,7 @@ impl Life {
         self.warn(kind, "terminate");
         if one_in(2) {
             a_while(20).await;
-            self.begin("drain", Transition::Terminate);
+            self.begin(TERMINATE_HOOK, Transition::Terminate);
         }
         self.aws.clock.sleep_until(Some(deadline)).await;
         let action = self.aws.plan.wishes.action(self.pool, kind);
@@ -307,9 +310,10 @@ impl Life {
         if self.story == Story::Deleted && one_in(2) {
             self.aws.api.world().remove_node(&self.node.name);
         }
-        self.begin("drain", Transition::Terminate);
-        if one_in(4) {
-            self.begin("backup", Transition::Terminate);
+        self.begin(TERMINATE_HOOK, Transition::Terminate);
+        // Where hooks cannot be described, one that comes long before ours passes for ours.
+        if one_in(4) && !self.aws.plan.least_policy {
+            self.begin(BACKUP_HOOK, Transition::Terminate);
         }
         a_while(20).await;
         match self.story {
@@ -323,7 +327,7 @@ impl Life {
 
     async fn stop_and_return(&self) {
         if self.story == Story::Pooled {
-            self.begin("drain", Transition::Terminate);
+            self.begin(TERMINATE_HOOK, Transition::Terminate);
             self.hooks_end().await;
         } else {
             self.warn(Kind::Spot, "hibernate");
@@ -335,7 +339,7 @@ impl Life {
         pass(fastrand::u64(1..30)).await;
         self.enter("running");
         if self.story == Story::Pooled {
-            self.begin("join", Transition::Launch);
+            self.begin(LAUNCH_HOOK, Transition::Launch);
         }
         a_while(20).await;
         self.edit_node(|node| {
@@ -381,10 +385,10 @@ impl Life {
 
     async fn launch(&self) {
         if one_in(4) {
-            self.begin("join", Transition::LaunchIntoPool);
+            self.begin(LAUNCH_HOOK, Transition::LaunchIntoPool);
             return self.hooks_end().await;
         }
-        self.begin("join", Transition::Launch);
+        self.begin(LAUNCH_HOOK, Transition::Launch);
         a_while(40).await;
         self.aws.api.world().put_node(Node { ready: false, ..self.node.clone() });
         a_while(40).await;
@@ -394,13 +398,13 @@ impl Life {
     }
 
     async fn be_ignored(&self) {
-        self.begin("drain", Transition::Terminate);
+        self.begin(TERMINATE_HOOK, Transition::Terminate);
         self.warn(Kind::Rebalance, "");
         self.send(Duty::Nothing, &messages::test_notification());
         self.send(Duty::Unreadable, &Value::Null);
         if self.story == Story::Foreign {
             self.warn(Kind::Spot, "terminate");
-            self.begin("join", pick(&[Transition::Launch, Transition::LaunchIntoPool]));
+            self.begin(LAUNCH_HOOK, pick(&[Transition::Launch, Transition::LaunchIntoPool]));
             return pass(40).await;
         }
         pass(SETTLING).await;

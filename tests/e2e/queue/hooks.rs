@@ -130,12 +130,13 @@ async fn completion_is_retried_until_aws_accepts_it_or_says_that_the_hook_is_gon
 }
 
 #[tokio::test]
-async fn a_drain_that_stays_held_ends_in_a_reported_expiry_and_no_budget_is_bypassed() {
+async fn with_no_heartbeats_or_last_call_a_drain_that_stays_held_ends_in_a_reported_expiry() {
     let fleet = Fleet::new().await;
     fleet.aws.set_hook_timeout(Instance::GROUP, secs(6));
     let node = fleet.busy("web").await;
     fleet.hold("web").await;
-    let lifeboat = fleet.lifeboat().start().await;
+    let launcher = fleet.lifeboat().env("HEARTBEAT_INTERVAL", "-1");
+    let lifeboat = launcher.env("LAST_CALL", "urgent").start().await;
 
     let (hook, message) = fleet.scale_in(&node.instance);
     assert!(lifeboat.logged("the lifecycle hook expired").await.is_complaint());
@@ -146,17 +147,18 @@ async fn a_drain_that_stays_held_ends_in_a_reported_expiry_and_no_budget_is_bypa
 }
 
 #[tokio::test]
-async fn with_last_call_for_hooks_a_held_pod_gets_its_grace_and_the_hook_is_completed_in_time() {
+async fn at_a_hooks_last_call_a_held_pod_gets_its_grace_and_the_hook_is_completed_in_time() {
     let fleet = Fleet::new().await;
     fleet.aws.set_hook_timeout(Instance::GROUP, secs(39));
-    let node = fleet.busy("web").await;
+    let node = fleet.node("web").await;
+    fleet.lab.pod("web").on(&node).grace(8).create().await;
     fleet.hold("web").await;
-    let _lifeboat = fleet.lifeboat().env("LAST_CALL", "hooks").start().await;
+    let _lifeboat = fleet.lifeboat().env("HEARTBEAT_INTERVAL", "-1").start().await;
 
     let (hook, _) = fleet.scale_in(&node.instance);
     let stop = fleet.kubelet().told_to_stop("web").await;
-    assert!(stop.at >= hook.began + secs(3), "the budget has its chance first");
-    assert!(stop.grace >= 20, "{stop:?}");
+    assert!(stop.at >= hook.began + secs(25), "the budget has its chance first");
+    assert!(stop.grace >= 6, "{stop:?}");
     fleet.aws.continued(&hook).await;
 }
 

@@ -32,7 +32,8 @@ async fn a_warm_pool_is_entered_without_a_node_and_left_without_marks() {
     let fleet = Fleet::new().await;
     let node = fleet.busy("web").await;
     let before = node.view().await;
-    let _lifeboat = fleet.lifeboat().enable(ALL_MARKS).start().await;
+    let launcher = fleet.lifeboat().env("LIFECYCLE_HOOK_NAMES", "on-launch,on-terminate");
+    let _lifeboat = launcher.enable(ALL_MARKS).start().await;
 
     let warming = fleet.aws.add(Instance::default());
     fleet.aws.continued(&fleet.announce(fleet.aws.moving(&warming, "EC2", "WarmPool")).0).await;

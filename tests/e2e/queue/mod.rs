@@ -1,7 +1,10 @@
 //! Queue mode. A test here has a control plane to itself, so each makes several related claims.
 
 mod access;
+mod advisories;
 mod delivery;
+mod hook_owners;
+mod hook_time;
 pub mod hooks;
 mod launches;
 mod moto;
@@ -10,6 +13,7 @@ mod policy;
 mod replicas;
 mod setup;
 mod signals;
+mod urgent;
 mod waves;
 mod webhooks;
 

@@ -14,7 +14,7 @@ use crate::webhooks::{target, with_settings};
 const REBOOT: &str = "AWS_EC2_INSTANCE_REBOOT_MAINTENANCE_SCHEDULED";
 
 /// The message that moves a Health event's window.
-fn moved(opening: &Value, start: Timestamp) -> Value {
+pub fn moved(opening: &Value, start: Timestamp) -> Value {
     let mut detail = opening["detail"].clone();
     detail["startTime"] = json!(start.strftime("%a, %-d %b %Y %T GMT").to_string());
     detail["communicationId"] = json!(format!("{}-1", start.as_second()));

@@ -33,8 +33,8 @@ mod workload;
 pub use account::{Account, EVENT_RIGHTS, LEASE_RIGHTS, NODE_MODE_RIGHTS, Right, VOLUME_RIGHTS};
 pub use audit::ApiRequest;
 pub use aws::{
-    Aws, AwsCall, AwsFault, Fate, Hook, HookState, Identity, Instance, MessageId, MessageState,
-    Outcome,
+    Aws, AwsCall, AwsFault, Fate, Hook, HookSpec, HookState, Identity, Instance, MessageId,
+    MessageState, Outcome,
 };
 pub use control_plane::ControlPlane;
 pub use daemon::{Daemon, LogLine};

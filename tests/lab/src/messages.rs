@@ -135,7 +135,7 @@ fn lifecycle_fields(hook: &Hook) -> Value {
         "AutoScalingGroupName": hook.group,
         "LifecycleHookName": hook.name,
         "EC2InstanceId": hook.instance,
-        "LifecycleTransition": transition(hook.name),
+        "LifecycleTransition": transition(hook.is_launch()),
         "Origin": hook.origin,
         "Destination": hook.destination,
     })

@@ -126,7 +126,8 @@ impl TestNode {
         self.patch_status(json!({"conditions": [ready]})).await;
     }
 
-    async fn patch_status(&self, status: Value) {
+    /// Changes its status as the kubelet or a controller would.
+    pub async fn patch_status(&self, status: Value) {
         let patch = Patch::Merge(json!({"status": status}));
         let params = PatchParams::default();
         self.api.patch_status(&self.name, &params, &patch).await.expect("a Node status patch");

@@ -8,18 +8,19 @@ const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";
 const TEST: &str = "autoscaling:TEST_NOTIFICATION";
 
 pub fn event(envelope: Fields) -> Result<Content, Unreadable> {
-    read(envelope.object("detail")?, || Stamp::of(envelope))
+    read(envelope.object("detail")?, false, || Stamp::of(envelope))
 }
 
 pub fn direct(body: Fields) -> Result<Content, Unreadable> {
     if !body.has("LifecycleTransition") && !body.has("Event") {
         return Err(Unreadable::Unknown);
     }
-    read(body, || Ok(Stamp { id: body.word("RequestId")?, time: body.time("Time")? }))
+    read(body, true, || Ok(Stamp { id: body.word("RequestId")?, time: body.time("Time")? }))
 }
 
 fn read<'a>(
     fields: Fields,
+    direct: bool,
     stamp: impl FnOnce() -> Result<Stamp<'a>, Unreadable>,
 ) -> Result<Content, Unreadable> {
     let transition = fields.text("LifecycleTransition")?;
@@ -33,7 +34,7 @@ fn read<'a>(
         group: fields.name("AutoScalingGroupName")?.into(),
         name: fields.name("LifecycleHookName")?.into(),
         token: fields.name("LifecycleActionToken")?.into(),
-        outcome: None,
+        ..Hook::default()
     };
     let (stamp, destination) = (stamp()?, fields.word("Destination")?);
     let about = if transition == LAUNCHING {
@@ -46,5 +47,6 @@ fn read<'a>(
             ..stamp.event(Kind::ScaleIn, "asg-lifecycle-term", lead)
         }))
     };
-    Ok(Content::Notices(vec![Notice { instance: fields.instance("EC2InstanceId")?.into(), about }]))
+    let instance = fields.instance("EC2InstanceId")?.into();
+    Ok(Content::Notices(vec![Notice { instance, about, direct }]))
 }

@@ -22,6 +22,7 @@ pub fn event(envelope: Fields) -> Result<Content, Unreadable> {
         Some(signal) => Content::Notices(vec![Notice {
             instance: instance.into(),
             about: About::Signal(signal),
+            direct: false,
         }]),
         None => Content::NoConcern("other instance state"),
     })

@@ -27,6 +27,8 @@ pub struct Instance {
     pub private_dns_name: String,
     /// Its availability zone.
     pub zone: &'static str,
+    /// Whether it is a spot instance, and not an on-demand one.
+    pub spot: bool,
     /// Its tags.
     pub tags: BTreeMap<String, String>,
     /// Its zone is down, which fails every call that names it or names no instance.
@@ -43,6 +45,7 @@ impl Default for Instance {
             state: "running".into(),
             launched: from_now(-3600),
             zone: ZONE,
+            spot: true,
             tags: BTreeMap::new(),
             in_outage: false,
         };
@@ -90,8 +93,9 @@ impl Instance {
             ("dnsName", "public.invalid"),
             ("ipAddress", "198.51.100.10"),
         ]);
+        let market = if self.spot { "<instanceLifecycle>spot</instanceLifecycle>" } else { "" };
         format!(
-            "<item><ownerId>{ACCOUNT}</ownerId><groupSet/><instancesSet><item>{fields}\
+            "<item><ownerId>{ACCOUNT}</ownerId><groupSet/><instancesSet><item>{fields}{market}\
              <instanceState><name>{}</name></instanceState>\
              <placement><availabilityZone>{}</availabilityZone></placement>\
              <tagSet>{}</tagSet></item></instancesSet></item>",

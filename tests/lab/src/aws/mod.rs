@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 pub use credentials::Identity;
 pub use ec2::Instance;
 pub(crate) use scaling::transition;
-pub use scaling::{Hook, HookState, Outcome};
+pub use scaling::{Hook, HookSpec, HookState, Outcome};
 pub(crate) use signature::SECRET;
 pub use sqs::{Fate, MessageId, MessageState};
 

@@ -31,18 +31,46 @@ pub struct Hook {
 }
 
 impl Hook {
-    const LAUNCH: &str = "on-launch";
-    const TERMINATE: &str = "on-terminate";
+    /// Unless a test sets others, each group has one launch hook of this name.
+    pub const LAUNCH: &str = "on-launch";
+    /// And one terminate hook of this.
+    pub const TERMINATE: &str = "on-terminate";
 
     pub(crate) fn is_launch(&self) -> bool {
-        self.name == Self::LAUNCH
+        self.origin == "EC2" || self.destination == "AutoScalingGroup"
     }
 }
 
-pub(crate) fn transition(name: &str) -> &'static str {
-    match name {
-        Hook::LAUNCH => "autoscaling:EC2_INSTANCE_LAUNCHING",
-        _ => "autoscaling:EC2_INSTANCE_TERMINATING",
+/// A hook as its group has it set up.
+#[derive(Clone, Debug)]
+pub struct HookSpec {
+    name: &'static str,
+    is_launch: bool,
+    target: Option<String>,
+}
+
+impl HookSpec {
+    /// A terminate hook that only EventBridge tells of.
+    pub fn terminate(name: &'static str) -> Self {
+        Self { name, is_launch: false, target: None }
+    }
+
+    /// Such a launch hook.
+    pub fn launch(name: &'static str) -> Self {
+        Self { name, is_launch: true, target: None }
+    }
+
+    /// Makes it notify the queue or topic with this ARN.
+    pub fn notifying(self, arn: &str) -> Self {
+        Self { target: Some(arn.into()), ..self }
+    }
+}
+
+pub(crate) fn transition(is_launch: bool) -> &'static str {
+    if is_launch {
+        "autoscaling:EC2_INSTANCE_LAUNCHING"
+    } else {
+        "autoscaling:EC2_INSTANCE_TERMINATING"
     }
 }
 
@@ -87,12 +115,23 @@ pub(super) struct Scaling {
     instances: HashMap<String, String>,
     /// By group.
     timeouts: HashMap<String, Duration>,
+    specs: HashMap<String, Vec<HookSpec>>,
 }
 
 impl Aws {
     /// Sets the heartbeat timeout of a group's hooks, which is otherwise an hour.
     pub fn set_hook_timeout(&self, group: &str, timeout: Duration) {
         self.state().scaling.timeouts.insert(group.into(), timeout);
+    }
+
+    /// Replaces a group's hooks.
+    pub fn set_hooks(&self, group: &str, hooks: &[HookSpec]) {
+        self.state().scaling.specs.insert(group.into(), hooks.into());
+    }
+
+    /// Begins the action of one of an instance's terminate hooks.
+    pub fn terminating_under(&self, name: &'static str, instance: &str) -> Hook {
+        self.moving_under(name, instance, "AutoScalingGroup", "EC2")
     }
 
     /// Begins an instance's ordinary termination.
@@ -108,10 +147,22 @@ impl Aws {
     /// Begins the lifecycle action of any move between `EC2`, `AutoScalingGroup` and `WarmPool`.
     pub fn moving(&self, instance: &str, origin: &'static str, destination: &'static str) -> Hook {
         let is_launch = origin == "EC2" || destination == "AutoScalingGroup";
+        let name = if is_launch { Hook::LAUNCH } else { Hook::TERMINATE };
+        self.moving_under(name, instance, origin, destination)
+    }
+
+    /// The same, for the hook of this name.
+    pub fn moving_under(
+        &self,
+        name: &'static str,
+        instance: &str,
+        origin: &'static str,
+        destination: &'static str,
+    ) -> Hook {
         let hook = Hook {
             group: self.instance(instance).group().into(),
             instance: instance.into(),
-            name: if is_launch { Hook::LAUNCH } else { Hook::TERMINATE },
+            name,
             token: uuid(),
             origin,
             destination,
@@ -228,19 +279,21 @@ impl Scaling {
         let group = text(&call.params, "AutoScalingGroupName");
         let (wanted, timeout) =
             (list(&call.params, "LifecycleHookNames.member"), self.timeout(group));
-        let member = |name| {
+        let member = |HookSpec { name, is_launch, target }: &HookSpec| {
             let fields = elements(&[
                 ("AutoScalingGroupName", group),
                 ("LifecycleHookName", name),
-                ("LifecycleTransition", transition(name)),
+                ("LifecycleTransition", transition(*is_launch)),
                 ("HeartbeatTimeout", &timeout.as_secs().to_string()),
                 ("GlobalTimeout", &global_timeout(timeout).as_secs().to_string()),
                 ("DefaultResult", "ABANDON"),
             ]);
-            format!("<member>{fields}</member>")
+            let target = target.as_deref().map(|arn| elements(&[("NotificationTargetARN", arn)]));
+            format!("<member>{fields}{}</member>", target.unwrap_or_default())
         };
-        let names = [Hook::LAUNCH, Hook::TERMINATE].into_iter();
-        let members = names.filter(|name| wanted.is_empty() || wanted.contains(name)).map(member);
+        let usual = vec![HookSpec::launch(Hook::LAUNCH), HookSpec::terminate(Hook::TERMINATE)];
+        let specs = self.specs.get(group).unwrap_or(&usual).iter();
+        let members = specs.filter(|it| wanted.is_empty() || wanted.contains(&it.name)).map(member);
         format!("<LifecycleHooks>{}</LifecycleHooks>", members.collect::<String>())
     }
 }

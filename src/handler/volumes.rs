@@ -3,7 +3,7 @@
 //! If the machine goes first, its pods wait six minutes elsewhere for a forced detach.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -38,16 +38,20 @@ pub struct Volumes {
 }
 
 impl Volumes {
-    pub fn watch(cluster: Arc<dyn Cluster>) -> Self {
+    /// The watch that is running, or a new one.
+    pub fn share(running: &mut Weak<Self>, cluster: &Arc<dyn Cluster>) -> Arc<Self> {
+        let volumes = running.upgrade().unwrap_or_else(|| Arc::new(Self::watch(cluster.clone())));
+        *running = Arc::downgrade(&volumes);
+        volumes
+    }
+
+    fn watch(cluster: Arc<dyn Cluster>) -> Self {
         let shared = Arc::<Shared>::default();
-        let writer = shared.clone();
-        let mut follower = Some(Follower::<Attachment>::start(
-            cluster.clone(),
-            Scope::All,
-            "watching volume attachments",
-        ));
+        let (writer, source) = (shared.clone(), cluster.clone());
         let mut task = JoinSet::new();
         task.spawn(async move {
+            let what = "watching volume attachments";
+            let mut follower = Some(Follower::<Attachment>::start(source, Scope::All, what));
             loop {
                 let seen = Follower::next(&mut follower).await;
                 let mut view = writer.view();
