@@ -60,6 +60,8 @@ struct Entry {
     listing: Listing,
     /// This process has had it from IMDS itself.
     seen_in_imds: bool,
+    /// False for a closure that came by itself, perhaps about a Node that is not ours to mark.
+    was_raised: bool,
     /// After that it is kept only so that it does not start again.
     finished_at: Option<Timestamp>,
 }
@@ -67,7 +69,7 @@ struct Entry {
 impl Entry {
     fn new(event: Event, listing: Listing, finished_at: Option<Timestamp>) -> Self {
         let seen_in_imds = listing == Listing::Listed && event.source == Source::Imds;
-        Self { event, listing, seen_in_imds, finished_at }
+        Self { event, listing, seen_in_imds, was_raised: true, finished_at }
     }
 
     fn is_finished(&self) -> bool {
@@ -127,8 +129,13 @@ impl Case {
         self.entries.iter().filter(|entry| !entry.is_finished()).map(|entry| &entry.event)
     }
 
-    pub fn finished(&self) -> impl Iterator<Item = &Event> {
-        self.entries.iter().filter(|entry| entry.is_finished()).map(|entry| &entry.event)
+    /// The finished events that a later process could take for new. It knows the queue's others to
+    /// be stale by the instance's launch time.
+    pub fn repeatable(&self) -> impl Iterator<Item = &Event> {
+        let finished = self.entries.iter().filter(|entry| entry.is_finished() && entry.was_raised);
+        finished.map(|entry| &entry.event).filter(|event| {
+            event.source == Source::Imds || event.kind.strength() == Strength::Advisory
+        })
     }
 
     /// The event in force that this one was merged into.
@@ -170,7 +177,8 @@ impl Case {
                 self.finish(Cause::Withdrawn, now, |entry| entry.event.is_about(&event));
                 // The announcement may yet arrive, after its own closure.
                 if !self.entries.iter().any(|entry| entry.stands_for(&event)) {
-                    self.entries.push(Entry::new(event, Listing::Listed, Some(now)));
+                    let entry = Entry::new(event, Listing::Listed, Some(now));
+                    self.entries.push(Entry { was_raised: false, ..entry });
                 }
             }
             Signal::Started(time) => {

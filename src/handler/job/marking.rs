@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Effect, Job};
 use crate::cluster::{ApiError, Node};
-use crate::event::{Event, Source, Strength};
+use crate::event::{Event, Strength};
 use crate::handler::marks::{self, OUT_OF_SERVICE_TAINT, Parts, Stage};
 use crate::handler::writer::Outcome;
 use crate::handler::{Options, adoption};
@@ -121,12 +121,7 @@ impl Job {
             let mut record = Record::blank(node);
             record.phase = phase;
             record.events = self.ruling.iter().flat_map(|ruling| ruling.events.clone()).collect();
-            record.finished = self
-                .case
-                .finished()
-                .filter(|event| event.source == Source::Imds)
-                .cloned()
-                .collect();
+            record.finished = self.case.repeatable().cloned().collect();
             marks::edit(node, &owned, &wanted.unwrap_or_default(), &record, parts)
         };
         let call = self.writer.next(node, edit, now);

@@ -126,7 +126,9 @@ pub fn reclaimed(plan: &Plan, world: &World, name: &str, action: policy::Action)
 }
 
 pub fn unmarked(world: &World, original: &Node) -> Option<Breach> {
+    // A finished advisory stays on record for an hour.
     let record = world.nodes.items[&original.name].record.as_ref();
+    let record = record.filter(|text| text.contains(r#""events""#));
     world.leftovers(original).or(record.map(|record| Wrong::MarkLeftBehind.because(record)))
 }
 

@@ -88,7 +88,7 @@ fn a_closure_ends_its_series_in_either_order_and_is_remembered_for_an_hour() {
     for mut case in in_either_order(announcement, Withdrawn(event(Maintenance, 10, None))) {
         assert_eq!((case.is_open(), case.next_expiry()), (false, Some(at(3650))));
         case.expire(at(3650));
-        assert_eq!(case.finished().count(), 0);
+        assert_eq!(case.repeatable().count(), 0);
     }
 }
 

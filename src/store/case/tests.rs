@@ -145,7 +145,7 @@ fn a_finished_event_is_forgotten_once_it_is_no_longer_listed() {
     case.overrule(at(0));
     list(&mut case, Rebalance, &[], 10);
     case.expire(at(20));
-    assert_eq!(case.finished().count(), 0);
+    assert_eq!(case.repeatable().count(), 0);
     list(&mut case, Rebalance, &[&event(Rebalance, "b", None)], 30);
     assert_eq!(ids(&case), ["b"]);
 }

@@ -46,3 +46,20 @@ async fn maintenance_spares_work_and_data_until_its_window_is_within_the_time_fo
     fleet.drained(&node).await;
     assert!(fleet.kubelet().told_to_stop("job").await.at >= near_from);
 }
+
+#[tokio::test]
+async fn a_repeat_of_closed_maintenance_changes_nothing_even_after_a_restart() {
+    let fleet = Fleet::new().await;
+    let node = fleet.node("a").await;
+    let lifeboat = fleet.lifeboat().start().await;
+    let announcement = health(STOP, &[&node.instance]);
+    fleet.aws.send(announcement.clone());
+    node.cordoned().await;
+    fleet.aws.send(health_closed(&announcement));
+    tokio::join!(node.uncordoned(), fleet.aws.emptied());
+
+    lifeboat.kill();
+    let _lifeboat = fleet.lifeboat().start().await;
+    fleet.aws.deleted(fleet.aws.send(announcement)).await;
+    assert!(!node.view().await.cordoned);
+}
