@@ -21,6 +21,20 @@ Parameters:
     Description: Instead of GroupNames, serve every group whose name begins with this.
     AllowedPattern: "[^*?]*"
     ConstraintDescription: must have no wildcard
+  ExtraLaunchHooks:
+    Type: String
+    Default: ""
+    Description: Launch hooks that Lifeboat serves besides lifeboat-launch, separated by commas.
+    AllowedPattern: "([A-Za-z0-9_/-]+(,[A-Za-z0-9_/-]+)*)?"
+    ConstraintDescription: must be whole hook names separated by commas, with no space
+  ExtraSenders:
+    Type: String
+    Default: ""
+    Description: >-
+      Who may send to the queue besides this stack's rules, separated by commas:
+      the ARNs of IAM roles or users, SNS topics and EventBridge rules.
+    AllowedPattern: '(arn:[a-z-]+:(iam|sns|events):[^,*?\s]+(,arn:[a-z-]+:(iam|sns|events):[^,*?\s]+)*)?'
+    ConstraintDescription: must be whole ARNs of IAM, SNS or EventBridge separated by commas, with no wildcard or space
   MaxReceiveCount:
     Type: Number
     Default: 5
@@ -37,6 +51,8 @@ Rules:
 Conditions:
   ByName: !Not [!Equals [!Ref GroupNames, ""]]
   ByPrefix: !Not [!Equals [!Ref GroupPrefix, ""]]
+  HasExtraLaunchHooks: !Not [!Equals [!Ref ExtraLaunchHooks, ""]]
+  HasExtraSenders: !Not [!Equals [!Ref ExtraSenders, ""]]
 
 Resources:
   Queue:
@@ -81,6 +97,36 @@ Resources:
                   - !GetAtt HooksRule.Arn
                   - !GetAtt StatesRule.Arn
                   - !GetAtt WarningsRule.Arn
+          - !If
+            - HasExtraSenders
+            - Sid: NamedSourcesSend
+              Effect: Allow
+              Principal: {Service: [events.amazonaws.com, sns.amazonaws.com]}
+              Action: sqs:SendMessage
+              Resource: !GetAtt Queue.Arn
+              Condition:
+                ArnEquals:
+                  aws:SourceArn: !Split [",", !Ref ExtraSenders]
+            - !Ref AWS::NoValue
+          # Within an account, a role's own policy would be enough to send. A negated test also
+          # holds where its key is absent. A redrive is not exempt: it can come from any queue.
+          - Sid: NobodyElseSends
+            Effect: Deny
+            Principal: "*"
+            Action: sqs:SendMessage
+            Resource: !GetAtt Queue.Arn
+            Condition:
+              ArnNotEquals:
+                aws:SourceArn:
+                  - !GetAtt HealthRule.Arn
+                  - !GetAtt HooksRule.Arn
+                  - !GetAtt StatesRule.Arn
+                  - !GetAtt WarningsRule.Arn
+              ArnNotLike: !If
+                - HasExtraSenders
+                - aws:PrincipalArn: !Split [",", !Ref ExtraSenders]
+                  aws:SourceArn: !Split [",", !Ref ExtraSenders]
+                - !Ref AWS::NoValue
           - Sid: OnlyOverTls
             Effect: Deny
             Principal: "*"
@@ -89,7 +135,7 @@ Resources:
             Condition:
               Bool: {aws:SecureTransport: "false"}
 
-  # The rules send here what they cannot deliver to the queue.
+  # The rules send here what they cannot deliver, and the queue what was received too often.
   DeadLetterQueuePolicy:
     Type: AWS::SQS::QueuePolicy
     Properties:
@@ -109,6 +155,19 @@ Resources:
                   - !GetAtt HooksRule.Arn
                   - !GetAtt StatesRule.Arn
                   - !GetAtt WarningsRule.Arn
+          - Sid: NobodyElseSends
+            Effect: Deny
+            Principal: "*"
+            Action: sqs:SendMessage
+            Resource: !GetAtt DeadLetterQueue.Arn
+            Condition:
+              ArnNotEquals:
+                aws:SourceArn:
+                  - !GetAtt HealthRule.Arn
+                  - !GetAtt HooksRule.Arn
+                  - !GetAtt StatesRule.Arn
+                  - !GetAtt WarningsRule.Arn
+                  - !GetAtt Queue.Arn
           - Sid: OnlyOverTls
             Effect: Deny
             Principal: "*"
@@ -173,7 +232,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Name: !Sub lifeboat-${ClusterName}-hooks
-      Description: Terminate and launch hooks
+      Description: Every terminate hook, and Lifeboat's launch hooks
       State: ENABLED
       EventPattern:
         source: [aws.autoscaling]
@@ -185,6 +244,13 @@ Resources:
             - ByName
             - !Split [",", !Ref GroupNames]
             - !If [ByPrefix, [{prefix: !Ref GroupPrefix}], [{exists: true}]]
+          # Whoever owns a terminate hook, it means that the machine is going.
+          $or:
+            - LifecycleTransition: ["autoscaling:EC2_INSTANCE_TERMINATING"]
+            - LifecycleHookName: !If
+                - HasExtraLaunchHooks
+                - !Split [",", !Sub "lifeboat-launch,${ExtraLaunchHooks}"]
+                - [lifeboat-launch]
       Targets:
         - Id: queue
           Arn: !GetAtt Queue.Arn

@@ -39,12 +39,17 @@ locals {
       }
     }
     hooks = {
-      description = "Terminate and launch hooks"
+      description = "Every terminate hook, and Lifeboat's launch hooks"
       pattern = {
         source      = ["aws.autoscaling"]
         detail-type = ["EC2 Instance-terminate Lifecycle Action", "EC2 Instance-launch Lifecycle Action"]
         detail = {
           AutoScalingGroupName = local.group_filters[local.by_name ? "names" : var.group_prefix != "" ? "prefix" : "any"]
+          # Whoever owns a terminate hook, it means that the machine is going.
+          "$or" = [
+            { LifecycleTransition = ["autoscaling:EC2_INSTANCE_TERMINATING"] },
+            { LifecycleHookName = concat(["lifeboat-launch"], var.extra_launch_hooks) },
+          ]
         }
       }
     }

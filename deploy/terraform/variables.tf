@@ -34,7 +34,7 @@ variable "group_prefix" {
 }
 
 variable "terminate_hook" {
-  description = "Put a terminate hook on each of groups. Turn it off if they have one."
+  description = "Put a terminate hook on each of groups. Turn it off if they have one that is Lifeboat's to complete."
   type        = bool
   default     = true
   nullable    = false
@@ -45,6 +45,30 @@ variable "launch_hook" {
   type        = bool
   default     = false
   nullable    = false
+}
+
+variable "extra_launch_hooks" {
+  description = "Launch hooks that Lifeboat serves besides lifeboat-launch."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for name in var.extra_launch_hooks : can(regex("^[A-Za-z0-9_/-]+$", name))])
+    error_message = "extra_launch_hooks must hold whole hook names."
+  }
+}
+
+variable "extra_senders" {
+  description = "Who may send to the queue besides this module's rules: the ARNs of IAM roles or users, SNS topics and EventBridge rules."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for arn in var.extra_senders : can(regex("^arn:[a-z-]+:(iam|sns|events):[^*?\\s]+$", arn))])
+    error_message = "extra_senders must hold whole ARNs of IAM, SNS or EventBridge, with no wildcard."
+  }
 }
 
 variable "hook_timeout" {

@@ -26,6 +26,46 @@ fn files(dir: &str, extension: &str) -> Vec<String> {
     names.filter_map(|name| Some(name.to_str()?.strip_suffix(extension)?.to_owned())).collect()
 }
 
+/// Who calls `SendMessage`.
+#[derive(Clone, Copy, Debug)]
+enum Sender<'a> {
+    /// A service, on behalf of a resource.
+    Service(&'a str, &'a str),
+    /// A role or queue of the account, which needs no `Allow` in the queue's policy.
+    Own(&'a str),
+}
+
+/// IAM's rules, as far as these policies use them, since moto enforces none.
+fn admits(queue: &Value, sender: Sender, over_tls: bool) -> bool {
+    let (service, key, arn) = match sender {
+        Sender::Service(service, arn) => (Some(service), "aws:SourceArn", arn),
+        Sender::Own(arn) if arn.contains(":sqs:") => (None, "aws:SourceArn", arn),
+        Sender::Own(arn) => (None, "aws:PrincipalArn", arn),
+    };
+    let context = json!({key: arn, "aws:SecureTransport": over_tls.to_string()});
+    let lists = |all: &Value, one: &Value| all.as_array().map_or(all == one, |it| it.contains(one));
+    let holds = |(operator, tests): (&String, &Value)| {
+        let is_negated = match operator.as_str() {
+            "ArnEquals" | "Bool" => false,
+            "ArnNotEquals" | "ArnNotLike" => true,
+            other => panic!("{other} is not known here"),
+        };
+        let mut tests = tests.as_object().unwrap().iter();
+        tests.all(|(key, values)| lists(values, &context[key]) != is_negated)
+    };
+    let any = |effect: &str| {
+        queue["Policy"]["Statement"].as_array().unwrap().iter().any(|it| {
+            let names_it =
+                service.is_some_and(|name| lists(&it["Principal"]["Service"], &json!(name)));
+            (it["Effect"] == effect && it["Resource"] == queue["Arn"])
+                && ["sqs:SendMessage", "sqs:*"].contains(&text(&it["Action"]))
+                && (it["Principal"] == "*" || names_it)
+                && it["Condition"].as_object().unwrap().iter().all(holds)
+        })
+    };
+    !any("Deny") && (service.is_none() || any("Allow"))
+}
+
 #[test]
 fn the_templates_pass_cfn_lint_in_three_partitions() {
     let mut lint = Launcher::default().tool(&tools::find("cfn-lint"), &scratch_dir("cfn-lint"));
@@ -67,9 +107,9 @@ async fn an_event_on_the_bus_drains_a_node_of_the_stacks_cluster_and_no_other() 
 }
 
 #[tokio::test]
-async fn the_rules_pass_what_lifeboat_acts_on_and_only_they_may_send() {
+async fn the_rules_pass_what_lifeboat_acts_on() {
     let moto = Moto::start().await;
-    let setup = Setup::stack(&moto, "blue", &[]).await;
+    let setup = Setup::stack(&moto, "blue", &[("ExtraLaunchHooks", "example-launch-hook")]).await;
 
     let mut dropped = BTreeSet::new();
     for name in files("tests/messages", ".json") {
@@ -88,16 +128,6 @@ async fn the_rules_pass_what_lifeboat_acts_on_and_only_they_may_send() {
     assert!(setup.gets(&moto, &health).await);
 
     let rules: Vec<_> = setup.rules.as_object().unwrap().values().collect();
-    let senders: Value = rules.iter().map(|rule| rule["Arn"].clone()).collect();
-    for queue in &setup.queues {
-        let [allow, deny] = &queue["Policy"]["Statement"].as_array().unwrap()[..] else {
-            panic!("{queue}");
-        };
-        assert_eq!([&allow["Resource"], &deny["Resource"]], [&queue["Arn"]; 2]);
-        assert_eq!(allow["Condition"], json!({"ArnEquals": {"aws:SourceArn": senders}}));
-        assert_eq!(deny["Effect"], "Deny");
-        assert_eq!(deny["Condition"], json!({"Bool": {"aws:SecureTransport": "false"}}));
-    }
     let (queue, dead_letters) = (&setup.queues[0], &setup.queues[1]["Arn"]);
     assert_eq!(
         queue["Redrive"],
@@ -106,6 +136,58 @@ async fn the_rules_pass_what_lifeboat_acts_on_and_only_they_may_send() {
     assert!(text(&queue["Retention"]).parse::<u64>().unwrap() > 48 * 3600, "the longest hook");
     for rule in rules {
         assert_eq!(rule["Targets"][0]["DeadLetterConfig"]["Arn"], *dead_letters);
+    }
+}
+
+#[tokio::test]
+async fn only_the_rules_and_the_named_senders_may_send() {
+    use Sender::{Own, Service};
+    const EVENTS: &str = "events.amazonaws.com";
+    const SNS: &str = "sns.amazonaws.com";
+    let moto = Moto::start().await;
+    for (cluster, named) in [("plain", String::new()), ("named", format!("{ROLE},{TOPIC}"))] {
+        let setup = Setup::stack(&moto, cluster, &[("ExtraSenders", &named)]).await;
+        // For the queue, and for its dead-letter queue.
+        let check = |sender, expected: [bool; 2]| {
+            for (queue, expected) in setup.queues.iter().zip(expected) {
+                assert_eq!(admits(queue, sender, true), expected, "{sender:?} to {queue:#}");
+                assert!(!admits(queue, sender, false), "{sender:?} without TLS");
+            }
+        };
+        assert_eq!(setup.rules.as_object().unwrap().len(), 4);
+        for rule in setup.rules.as_object().unwrap().values() {
+            check(Service(EVENTS, text(&rule["Arn"])), [true, true]);
+        }
+        check(Own(text(&setup.queues[0]["Arn"])), [false, true]);
+        for sender in [Own(ROLE), Service(SNS, TOPIC)] {
+            check(sender, [!named.is_empty(), false]);
+        }
+        for stranger in [
+            Own("arn:aws:iam::123456789012:role/other"),
+            Own("arn:aws:sqs:us-east-1:123456789012:other"),
+            Service(EVENTS, "arn:aws:events:us-east-1:123456789012:rule/other"),
+            Service(SNS, "arn:aws:sns:us-east-1:123456789012:other"),
+        ] {
+            check(stranger, [false, false]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_terminate_hook_passes_but_only_our_launch_hooks() {
+    let moto = Moto::start().await;
+    for (cluster, extra, ours) in [
+        ("plain", "", &["lifeboat-launch"][..]),
+        ("named", "ready,warm", &["lifeboat-launch", "ready", "warm"]),
+    ] {
+        let setup = Setup::stack(&moto, cluster, &[("ExtraLaunchHooks", extra)]).await;
+        for name in ["lifeboat-launch", "ready", "warm", "bootstrap", "Launch-LC-Hook"] {
+            for (kind, passes) in [("asg-launch", ours.contains(&name)), ("asg-terminate", true)] {
+                let mut event = example(kind);
+                event["detail"]["LifecycleHookName"] = json!(name);
+                assert_eq!(setup.gets(&moto, &event).await, passes, "{cluster} {kind} {name}");
+            }
+        }
     }
 }
 

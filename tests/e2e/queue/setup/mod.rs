@@ -10,6 +10,9 @@ use lab::{Moto, scratch_dir, tools};
 
 use super::*;
 
+const ROLE: &str = "arn:aws:iam::123456789012:role/hooks";
+const TOPIC: &str = "arn:aws:sns:us-east-1:123456789012:hooks";
+
 fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -58,7 +61,10 @@ impl Setup {
         let outputs = moto.deploy(cluster, &template, &parameters).await;
         let mut setup = Self::read(moto, cluster, outputs).await;
         for (index, url) in ["QueueUrl", "DeadLetterQueueUrl"].into_iter().enumerate() {
-            let policy = Moto::document(&setup.outputs[policies[index]]);
+            let mut policy = Moto::document(&setup.outputs[policies[index]]);
+            // moto leaves a null where CloudFormation drops an `AWS::NoValue`.
+            let statements = policy["PolicyDocument"]["Statement"].as_array_mut().unwrap();
+            statements.retain(|statement| !statement.is_null());
             assert_eq!(policy["Queues"], json!([setup.outputs[url]]));
             setup.queues[index]["Policy"] = policy["PolicyDocument"].clone();
         }

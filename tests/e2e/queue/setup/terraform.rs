@@ -99,7 +99,10 @@ async fn the_module_makes_what_the_templates_make_and_refuses_bad_arguments() {
     root.configure(&json!({
         "any": {},
         "one": {"groups": {"a": "hooked"}, "terminate_hook": false, "max_receive_count": 9},
-        "several": {"groups": {"a": "db", "b": "web"}, "launch_hook": true, "hook_timeout": 90},
+        "several": {
+            "groups": {"a": "db", "b": "web"}, "launch_hook": true, "hook_timeout": 90,
+            "extra_launch_hooks": ["ready", "warm"], "extra_senders": [ROLE, TOPIC],
+        },
         "prefix": {"groups": {"a": "web-2"}, "group_prefix": "web-", "tags": {"team": "core"}},
     }))
     .await;
@@ -115,10 +118,13 @@ async fn the_module_makes_what_the_templates_make_and_refuses_bad_arguments() {
         assert!(altered.iter().any(|it| change.contains(it)), "{plan}");
     }
 
+    let senders = format!("{ROLE},{TOPIC}");
+    let several =
+        [("GroupNames", "db,web"), ("ExtraLaunchHooks", "ready,warm"), ("ExtraSenders", &senders)];
     for (cluster, parameters) in [
         ("any", &[][..]),
         ("one", &[("GroupNames", "hooked"), ("MaxReceiveCount", "9")]),
-        ("several", &[("GroupNames", "db,web")]),
+        ("several", &several),
         ("prefix", &[("GroupPrefix", "web-")]),
     ] {
         let module = Setup::read(&applied, cluster, root.outputs(cluster)).await;
@@ -138,6 +144,8 @@ async fn the_module_makes_what_the_templates_make_and_refuses_bad_arguments() {
         "cluster_name": "a b",
         "groups": {"a": "web*"},
         "group_prefix": "*",
+        "extra_launch_hooks": ["a b"],
+        "extra_senders": ["arn:aws:iam::*:role/hooks"],
         "hook_timeout": 29,
         "max_receive_count": 4,
     });
