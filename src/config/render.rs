@@ -2,12 +2,14 @@
 
 use super::load::FILE_VARIABLE;
 use super::table::{Fate, Legacy, Shape, Spec};
+use super::types::HIDDEN;
 use super::{LEGACY, LISTS, SECTIONS, Settings};
 
 const WIDTH: usize = 100;
 
 /// The settings as a file, with secrets hidden.
 pub fn effective(settings: &Settings) -> String {
+    let settings = &without_templates(settings.clone());
     let mut out = String::new();
     for section in SECTIONS {
         if !section.name.is_empty() {
@@ -26,6 +28,18 @@ pub fn effective(settings: &Settings) -> String {
         }
     }
     out
+}
+
+/// A user's template can hold a routing key.
+fn without_templates(mut settings: Settings) -> Settings {
+    let built_in = Settings::default().webhook.template;
+    let listed = settings.notify.iter_mut().filter_map(|target| target.template.as_mut());
+    for template in listed.chain([&mut settings.webhook.template]) {
+        if *template != built_in {
+            *template = HIDDEN.into();
+        }
+    }
+    settings
 }
 
 /// The part of `--help` that lists the flags.

@@ -294,7 +294,7 @@ fn the_printed_settings_load_back_unchanged() {
     let mut original = settings(&format!(
         "{QUEUE} HEARTBEAT_INTERVAL=1m KUBE_API_QPS=7 KUBERNETES_EVENTS_EXTRA_ANNOTATIONS=a.b=c,d="
     ));
-    original.webhook.template = "'\"\\\n\x7f é".into();
+    original.webhook.template_file = Some("'\"\\\n\x7f é".into());
     assert_eq!(*loaded("--config f", effective(&original).as_bytes()).settings, original);
 }
 
@@ -335,7 +335,7 @@ fn help_and_version_need_no_valid_settings() {
 #[test]
 fn notify_targets_get_defaults_and_print_back_unchanged() {
     let file = "[[notify]]\nformat = 'slack'\nurl_env = 'A'\n\
-        [[notify]]\nname = 'b'\nformat = 'template'\nurl_file = 'f'\ntemplate = 't'\n\
+        [[notify]]\nname = 'b'\nformat = 'template'\nurl_file = 'f'\ntemplate_file = 't'\n\
         phases = ['failed']\nkinds = ['scale-in']";
     let settings = loaded("--config f", file.as_bytes()).settings;
     let [first, second] = &settings.notify[..] else { panic!("{:?}", settings.notify) };

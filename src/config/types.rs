@@ -14,7 +14,7 @@ use crate::drain::Handling;
 use crate::event::Kind;
 use crate::policy::{Action, NodeLimit};
 
-const HIDDEN: &str = "<hidden>";
+pub(super) const HIDDEN: &str = "<hidden>";
 
 /// Headers or annotations, by name.
 pub type Pairs = BTreeMap<String, String>;

@@ -45,10 +45,12 @@ fn forget_secrets(settings: &mut Settings) {
     let webhook = &mut settings.webhook;
     (webhook.url, webhook.proxy) = (None, None);
     webhook.headers = Settings::default().webhook.headers;
+    webhook.template = Settings::default().webhook.template;
     for target in &mut settings.notify {
         if target.url.take().is_some() {
             target.url_env = Some("URL".into());
         }
+        target.template = target.template.take().map(|_| webhook.template.clone());
         (target.headers, target.proxy) = (webhook.headers.clone(), None);
     }
 }

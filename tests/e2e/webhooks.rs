@@ -1,8 +1,8 @@
 //! NTH's webhook and the notify targets, against strict receivers.
 
 use lab::{
-    Dialect, Https, Launcher, Maintenance, Mishap, Receiver, Socks, URL_SECRET, eventually, paths,
-    scratch_dir, secs,
+    Dialect, Https, Launcher, Maintenance, Mishap, Page, Receiver, Socks, URL_SECRET, eventually,
+    paths, scratch_dir, secs,
 };
 use serde_json::json;
 
@@ -103,32 +103,124 @@ async fn the_webhook_goes_through_a_tcp_or_a_socks_proxy() {
 }
 
 #[tokio::test]
-async fn https_needs_a_trusted_certificate_and_only_nths_webhook_follows_a_redirect() {
+async fn https_needs_a_trusted_certificate() {
     let (scene, stranger) = tokio::join!(Scene::new(), Scene::new());
-    let [direct, moving, moved, nth] = [Dialect::Json; 4].map(Receiver::start);
-    let [secure, new_home] = [&direct, &moved].map(|it| Https::before(it, &scene.lab));
-    for receiver in [&moving, &nth] {
-        receiver.fail_next(1, Mishap::Redirect(new_home.url.clone()));
-    }
+    let receiver = Receiver::start(Dialect::Json);
+    let secure = Https::before(&receiver, &scene.lab);
     let once = "phases = [\"finished\"]\ntemplate = '[\"{{ .NodeName }}\"]'";
     let over_https =
         format!("[[notify]]\nformat = \"template\"\nurl = \"{}\"\n{once}\n", secure.url);
-    let trusting =
-        with_settings(scene.lifeboat(), &(target("template", &moving, once) + &over_https))
-            .env("SSL_CERT_FILE", &secure.roots)
-            .env("WEBHOOK_URL", nth.url());
+    let trusting = with_settings(scene.lifeboat(), &over_https).env("SSL_CERT_FILE", &secure.roots);
     let wary = with_settings(stranger.lifeboat(), &over_https);
-    let (trusting, wary) = tokio::join!(trusting.start(), wary.start());
+    let (_trusting, wary) = tokio::join!(trusting.start(), wary.start());
     scene.distant_spot_notice();
     stranger.distant_spot_notice();
 
-    assert_eq!(moved.received(1).await[0].text, nth.requests()[0].text);
-    assert_eq!(trusting.logged("a notification was refused").await.field("status"), "307");
     let cause = wary.logged("cannot notify; retrying").await.field("cause");
     assert!(cause.contains("invalid peer certificate"), "{cause}");
-    let posts = direct.received(1).await;
+    let posts = receiver.received(1).await;
     assert_eq!(Vec::from_iter(posts.iter().map(|post| post.json())), [json!([scene.node.name])]);
-    assert_eq!(moved.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn only_a_307_or_308_within_the_origin_is_followed_and_any_other_redirect_is_a_failure() {
+    let elsewhere = Receiver::start(Dialect::Json);
+    let (near, far) = ("/moved/secret-in-a-location", elsewhere.url());
+    // The status, where to, how often, then the requests that arrive and the result.
+    let cases = [
+        (307, near, 1, 2, "sent"),
+        (308, near, 5, 6, "sent"),
+        (308, near, 100, 6, "refused"),
+        (301, near, 1, 1, "refused"),
+        (303, near, 1, 1, "refused"),
+        (302, &far, 1, 1, "refused"),
+        (307, &far, 1, 1, "refused"),
+    ];
+    let check = async |(status, to, times, requests, result): (u16, &str, _, _, _)| {
+        let (scene, receivers) = (Scene::new().await, [Dialect::Json; 2].map(Receiver::start));
+        for receiver in &receivers {
+            receiver.fail_next(times, Mishap::Redirect(status, to.into()));
+        }
+        let more = "name = 'listed'\nphases = ['finished']\nheaders = { X-Api-Key = 'k' }";
+        let lifeboat = with_settings(scene.lifeboat(), &target("slack", &receivers[0], more))
+            .env("WEBHOOK_URL", receivers[1].url())
+            .env("WEBHOOK_HEADERS", r#"{"Content-Type":"application/json","X-Api-Key":"k"}"#)
+            .enable(&["ENABLE_PROMETHEUS_SERVER"])
+            .env("PROMETHEUS_SERVER_PORT", "0")
+            .start()
+            .await;
+        let address = lifeboat.logged("listening").await.field("address");
+        scene.distant_spot_notice();
+
+        for (name, receiver) in ["listed", "webhook"].into_iter().zip(&receivers) {
+            let counted = format!(r#"webhooks_total{{result="{result}",target="{name}"}} 1"#);
+            eventually(&format!("{status} to {to} gives {counted}"), async || {
+                let page = Page::get(&format!("http://{address}/metrics")).await;
+                page.is_some_and(|page| page.body.contains(&counted))
+            })
+            .await;
+            let seen = receiver.requests();
+            assert_eq!(seen.len(), requests, "{status} to {to}");
+            assert!(
+                seen.iter().all(|it| it.text == seen[0].text && it.headers["x-api-key"] == "k")
+            );
+        }
+        lifeboat.signal("TERM");
+        lifeboat.exited().await;
+        let refusals = lifeboat.lines("a notification was refused");
+        assert_eq!(refusals.len(), if result == "sent" { 0 } else { 2 }, "{status} to {to}");
+        assert!(refusals.iter().all(|line| line.field("status") == status.to_string()));
+        assert!(!lifeboat.output().contains("secret-in-"));
+    };
+    futures::future::join_all(cases.map(check)).await;
+    assert!(elsewhere.requests().is_empty());
+}
+
+#[tokio::test]
+async fn a_key_in_a_template_is_never_printed() {
+    const KEY: &str = "R0UT1NGK3Y0123456789ABCDEF012345";
+    let (scene, receiver) = (Scene::new().await, Receiver::start(Dialect::Json));
+    let with = |template: &str| {
+        let listed = format!("phases = ['finished']\ntemplate = '{template}'");
+        with_settings(scene.lifeboat(), &target("template", &receiver, &listed))
+            .env("WEBHOOK_URL", receiver.url())
+            .env("WEBHOOK_TEMPLATE", template)
+            .env("LOG_LEVEL", "debug")
+    };
+    let good = format!(r#"{{"routing_key":"{KEY}","node":"{{{{ .NodeName }}}}"}}"#);
+    for (template, is_valid, expected) in [
+        (good.clone(), true, "template = \"<hidden>\""),
+        (format!(r#"{{{{ if 1 }}}}{{{{ end "{KEY}" }}}}"#), false, "line 1"),
+        (format!("{{{{ print {KEY} }}}}"), false, "needs quotes"),
+        (format!(r#"{{"routing_key":{KEY}}}"#), false, "not valid JSON"),
+    ] {
+        let check = with(&template).args(&["--check-config"]).spawn();
+        let (succeeded, output) = (check.exited().await.success(), check.output());
+        assert!(succeeded == is_valid && output.contains(expected), "{output}");
+        assert!(!output.contains(KEY), "{output}");
+    }
+
+    receiver.fail_next(2, Mishap::Status(400));
+    let lifeboat = with(&good).start().await;
+    scene.distant_spot_notice();
+    let refusals = || lifeboat.lines("a notification was refused");
+    eventually("both posts are refused", async || refusals().len() == 2).await;
+    for line in refusals() {
+        assert!(line.field("reason").contains(r#""routing_key":"***""#), "{line:?}");
+    }
+    assert!(!lifeboat.output().contains(KEY));
+}
+
+#[tokio::test]
+async fn a_chat_is_not_told_that_a_pod_got_out_when_last_call_deleted_it() {
+    let (scene, chat) = (Scene::new().await, Receiver::start(Dialect::Slack));
+    scene.held_pod("held").await;
+    let settings = target("slack", &chat, "phases = ['finished']");
+    let _lifeboat = with_settings(scene.lifeboat(), &settings).start().await;
+    scene.imds.spot("terminate", 30);
+
+    let text = &chat.received(1).await[0].text;
+    assert!(text.contains("1 deleted at last call") && !text.contains("got out"), "{text}");
 }
 
 #[tokio::test]

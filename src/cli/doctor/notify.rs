@@ -40,6 +40,9 @@ async fn post_test(target: &Target) -> Finding {
         return check.ok("it accepted a test message");
     };
     let remedy = match failure {
+        PostFailure::Refused { status: 300..400, .. } => {
+            "Set the receiver's final URL. Only a 307 or 308 to the same origin is followed."
+        }
         PostFailure::Refused { status: 400 | 413 | 415 | 422, .. } => {
             "Check that the format, or the template and Content-Type, suit this receiver."
         }

@@ -149,7 +149,7 @@ fn pods(bulletin: &Bulletin, most: usize) -> Vec<String> {
     tally += &format!(" in {}", span(report.elapsed.try_into().unwrap_or(SignedDuration::MAX)));
     if report.left.is_empty() {
         return vec![match bulletin.outcome {
-            Outcome::Drained => format!("Every pod got out: {tally}"),
+            Outcome::Drained if report.deleted == 0 => format!("Every pod got out: {tally}"),
             _ if !report.listed => "The node's pods could not be listed".into(),
             _ => format!("Pods: {tally}"),
         }];

@@ -3,6 +3,8 @@
 //! It compares runs of letters and digits, so that an echo is caught however it was quoted,
 //! escaped or cut short.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
@@ -17,7 +19,7 @@ const LONGEST_REASON: usize = 300;
 
 pub struct Redactor {
     /// In lower case.
-    words: Vec<String>,
+    words: BTreeSet<String>,
 }
 
 impl Redactor {
@@ -33,9 +35,21 @@ impl Redactor {
                 texts.push(BASE64_STANDARD.encode(decoded(&login)));
             }
         }
-        let words =
-            texts.iter().flat_map(|text| text.split(is_gap)).filter(|word| !word.is_empty());
-        Self { words: words.map(str::to_lowercase).collect() }
+        Self { words: texts.iter().flat_map(|text| words(text)).collect() }
+    }
+
+    /// Any word of a template may be a key, but for the names of JSON's members, which a receiver
+    /// needs to say what is wrong.
+    pub fn with_template(&self, template: &str) -> Self {
+        let pieces = template.split('"');
+        let is_name = |piece: &str, next: &str| {
+            next.starts_with(':') && piece.chars().all(|c| c.is_alphabetic() || c == '_')
+        };
+        let pairs = pieces.clone().zip(pieces.skip(1).chain([""]));
+        let secret = pairs.filter(|(piece, next)| !is_name(piece, next));
+        Self {
+            words: secret.flat_map(|(piece, _)| words(piece)).chain(self.words.clone()).collect(),
+        }
     }
 
     /// One short line.
@@ -61,6 +75,10 @@ impl Redactor {
             unescaped.contains(&Some(secret)) || holds(word, secret) || holds(secret, word)
         })
     }
+}
+
+fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split(is_gap).filter(|word| !word.is_empty()).map(str::to_lowercase)
 }
 
 fn is_gap(c: char) -> bool {

@@ -41,6 +41,15 @@ enum Style {
     Template(Box<Template>),
 }
 
+impl Style {
+    fn template(&self) -> &str {
+        match self {
+            Self::Template(template) => template.text(),
+            Self::Chat(_) | Self::CloudEvent => "",
+        }
+    }
+}
+
 impl Target {
     /// Reads the files and variables that the settings name, and connects to nothing.
     pub fn all(settings: &Settings) -> Result<Vec<Self>, SetupError> {
@@ -65,7 +74,8 @@ impl Target {
             url.expose(),
             dry_run,
         )?;
-        let wire = Http::new(url.expose().clone(), headers, settings.proxy.clone())?;
+        let wire =
+            Http::new(url.expose().clone(), headers, settings.proxy.clone(), style.template())?;
         Ok(Some(Self {
             name: WEBHOOK_NAME.into(),
             moments: vec![Moment::Summary],
@@ -73,7 +83,7 @@ impl Target {
             final_statuses: final_statuses(&style, url.expose()),
             style,
             dry_run,
-            wire: Box::new(wire.following_redirects()),
+            wire: Box::new(wire),
         }))
     }
 
@@ -105,9 +115,9 @@ impl Target {
             moments: settings.phases.iter().map(|phase| moment(*phase)).collect(),
             kinds: Some(settings.kinds.clone()),
             final_statuses: final_statuses(&style, &url),
+            wire: Box::new(Http::new(url, &headers, settings.proxy.clone(), style.template())?),
             style,
             dry_run,
-            wire: Box::new(Http::new(url, &headers, settings.proxy.clone())?),
         })
     }
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use reqwest::{Client, Proxy, Response, Url, redirect};
+use reqwest::{Client, Proxy, Response, StatusCode, Url, redirect};
 use tokio::sync::OnceCell;
 
 use super::redact::Redactor;
@@ -18,6 +18,11 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Enough of an answer for its reason.
 const LONGEST_ANSWER: usize = 4096;
+
+const MOST_REDIRECTS: usize = 5;
+
+/// In place of the receiver's words, which name a URL whose secrets are not known here.
+const NOT_FOLLOWED: &str = "a redirect that leaves the origin, drops the body or does not end";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
@@ -39,14 +44,20 @@ pub struct Http {
     url: Url,
     headers: HeaderMap,
     proxy: Option<Secret<Url>>,
-    follows_redirects: bool,
     redactor: Redactor,
+    /// A receiver can also echo the body.
+    answer_redactor: Redactor,
     /// Made for the first post, since most processes never send one and the CA roots are large.
     client: OnceCell<Client>,
 }
 
 impl Http {
-    pub fn new(url: Url, pairs: &Pairs, proxy: Option<Secret<Url>>) -> Result<Self, String> {
+    pub fn new(
+        url: Url,
+        pairs: &Pairs,
+        proxy: Option<Secret<Url>>,
+        template: &str,
+    ) -> Result<Self, String> {
         let header = |(name, value): (&String, &String)| {
             Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
         };
@@ -54,46 +65,28 @@ impl Http {
             pairs.iter().map(header).collect::<Option<_>>().ok_or("a header is not valid")?;
         let redactor =
             Redactor::new([&url].into_iter().chain(proxy.as_ref().map(Secret::expose)), pairs);
-        Ok(Self {
-            url,
-            headers,
-            proxy,
-            follows_redirects: false,
-            redactor,
-            client: OnceCell::new(),
-        })
-    }
-
-    pub fn following_redirects(self) -> Self {
-        Self { follows_redirects: true, ..self }
+        let answer_redactor = redactor.with_template(template);
+        Ok(Self { url, headers, proxy, redactor, answer_redactor, client: OnceCell::new() })
     }
 
     async fn connect(&self) -> Result<Client, Failure> {
         let proxy = self.proxy.as_ref().map(|proxy| proxy.expose().clone());
         let uses_tls = proxy.iter().chain([&self.url]).any(|url| url.scheme() == "https");
-        let follows = self.follows_redirects;
-        let build = move |with_roots: bool| {
+        let build = move || {
             let mut builder = Client::builder()
                 .no_proxy()
-                .redirect(if follows {
-                    redirect::Policy::default()
-                } else {
-                    redirect::Policy::none()
-                })
+                .redirect(redirect::Policy::custom(follow_if_safe))
                 .referer(false)
                 .timeout(TIMEOUT)
                 .user_agent(concat!("lifeboat/", env!("CARGO_PKG_VERSION")));
             if let Some(proxy) = &proxy {
                 builder = builder.proxy(Proxy::all(proxy.clone())?);
             }
-            if with_roots { builder } else { builder.tls_certs_only([]) }.build()
+            // Plain HTTP must work in an image that has no roots.
+            if uses_tls { builder } else { builder.tls_certs_only([]) }.build()
         };
-        // Reading the roots would hold up the drain's thread. A redirect may need them, but plain
-        // HTTP must work in an image that has none.
-        let built = tokio::task::spawn_blocking(move || match build(uses_tls || follows) {
-            Err(_) if !uses_tls => build(false),
-            built => built,
-        });
+        // Reading the roots would hold up the drain's thread.
+        let built = tokio::task::spawn_blocking(build);
         let built = built.await.map_err(|error| Failure::Unsendable(error.to_string()))?;
         built.map_err(|error| Failure::Unsendable(self.cause(error)))
     }
@@ -114,21 +107,34 @@ impl Wire for Http {
         let client = self.client.get_or_try_init(|| self.connect()).await?;
         let request = client.post(self.url.clone()).headers(self.headers.clone());
         let mut response = request.body(body.to_owned()).send().await.map_err(|error| {
-            if error.is_builder() || error.is_redirect() {
+            if error.is_builder() {
                 return Failure::Unsendable(self.cause(error));
             }
             Failure::Passing { cause: self.cause(error), retry_after: None }
         })?;
         let answer = answer(&mut response).await;
-        let (status, reason) = (response.status().as_u16(), || self.redactor.clean(&answer));
+        let (status, reason) = (response.status().as_u16(), || self.answer_redactor.clean(&answer));
         match status {
             200..300 => Ok(()),
+            300..400 => Err(Failure::Refused { status, reason: NOT_FOLLOWED.into() }),
             408 | 429 | 500..600 => Err(Failure::Passing {
                 cause: format!("answered {status} {}", reason()).trim_end().into(),
                 retry_after: retry_after(response.headers(), &answer, Timestamp::now()),
             }),
             _ => Err(Failure::Refused { status, reason: reason() }),
         }
+    }
+}
+
+/// Other redirects turn the POST into a GET, and another origin must not see the headers or body.
+fn follow_if_safe(attempt: redirect::Attempt) -> redirect::Action {
+    let keeps_body =
+        matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+    let stays = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
+    if keeps_body && stays && attempt.previous().len() <= MOST_REDIRECTS {
+        attempt.follow()
+    } else {
+        attempt.stop()
     }
 }
 

@@ -125,7 +125,7 @@ impl Checker<'_> {
             Expr::Pipe(_, pipe) => return self.pipe(pipe, dot),
             Expr::Identifier(_, name) if name == "now" => return Ok(Some(Time::zero().value())),
             Expr::Identifier(pos, name) if !functions::names().any(|known| known == name) => {
-                return refuse(*pos, format!("function \"{name}\" is not supported"));
+                return refuse(*pos, unsupported(name));
             }
             _ => return Ok(None),
         };
@@ -155,6 +155,16 @@ impl Checker<'_> {
                 None => refuse(pos, unknown(name, Some(sample))),
             },
         }
+    }
+}
+
+/// A key that lacks its quotes reads as a function, so only a likely name is repeated.
+fn unsupported(name: &str) -> String {
+    let digits = name.chars().filter(char::is_ascii_digit).count();
+    if name.len() <= 26 && digits <= 3 {
+        format!("function \"{name}\" is not supported")
+    } else {
+        "this is no function; text needs quotes".into()
     }
 }
 

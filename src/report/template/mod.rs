@@ -54,14 +54,21 @@ impl From<gotmpl::TemplateError> for TemplateError {
     fn from(error: gotmpl::TemplateError) -> Self {
         use gotmpl::TemplateError::{Exec, Lex, Parse};
         match error {
-            Parse { line: 0, message, .. } => Self::Whole(message),
+            Parse { line: 0, message, .. } => Self::Whole(without_literal(&message)),
             Parse { line, col, message, .. } | Lex { line, col, message, .. } => {
-                Self::At { line, column: col, problem: message }
+                Self::At { line, column: col, problem: without_literal(&message) }
             }
             Exec(problem) => Self::Whole(problem),
             other => Self::Whole(other.to_string()),
         }
     }
+}
+
+/// The engine ends some messages with the token at fault.
+fn without_literal(message: &str) -> String {
+    let message = message.split(" (\"").next().unwrap_or_default();
+    let quoting = ["invalid number", "invalid char literal"];
+    quoting.into_iter().find(|start| message.starts_with(start)).unwrap_or(message).into()
 }
 
 #[derive(Clone)]
@@ -112,6 +119,11 @@ impl Template {
             }
         }
         Ok(template)
+    }
+
+    /// As it was written, keys and all.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// Keeps values from mentioning anyone in this chat. The template's own mentions still work.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode, Uri};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -38,12 +38,12 @@ pub enum Dialect {
 /// An answer given in place of the usual one.
 #[derive(Clone, Debug)]
 pub enum Mishap {
-    /// This status, with a body that repeats the URL and the headers.
+    /// This status, with a body that repeats the URL, the headers and the body.
     Status(u16),
     /// 429, with `Retry-After` in seconds.
     RetryAfter(u64),
-    /// 307, to this URL.
-    Redirect(String),
+    /// This status, to this URL.
+    Redirect(u16, String),
     /// No answer.
     Hang,
 }
@@ -136,7 +136,7 @@ impl Receiver {
 const PLANNED: &str = "planned";
 
 async fn answer(dialect: Dialect, state: Arc<Mutex<State>>, mut post: Post) -> Response {
-    let echo = format!("refused {} {:?}", post.uri, post.headers);
+    let echo = format!("refused {} {:?} {}", post.uri, post.headers, post.text);
     let (mishap, refusal) = {
         let mut state = state.lock().unwrap();
         let mishap = state.mishaps.pop_front();
@@ -157,7 +157,9 @@ async fn answer(dialect: Dialect, state: Arc<Mutex<State>>, mut post: Post) -> R
         (Some(Mishap::RetryAfter(seconds)), _) => {
             (StatusCode::TOO_MANY_REQUESTS, [("retry-after", seconds.to_string())]).into_response()
         }
-        (Some(Mishap::Redirect(url)), _) => Redirect::temporary(&url).into_response(),
+        (Some(Mishap::Redirect(code, url)), _) => {
+            (StatusCode::from_u16(code).unwrap(), [("location", url.clone())], url).into_response()
+        }
         (None, Some(refusal)) => (StatusCode::BAD_REQUEST, refusal).into_response(),
         (None, None) => "ok".into_response(),
     }
