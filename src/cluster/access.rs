@@ -42,6 +42,7 @@ pub struct Needs {
     pub drains: bool,
     pub last_call: bool,
     pub awaits_volumes: bool,
+    /// Every step is to be an Event, and not only the problems.
     pub events: bool,
     /// The namespace and name of the Lease that replicas compete for.
     pub lease: Option<(String, String)>,
@@ -83,6 +84,14 @@ impl Needs {
             })
         });
         cluster_wide.chain(on_lease).collect()
+    }
+
+    /// What Lifeboat uses if it may, and starts without.
+    pub fn optional_permissions(&self) -> Vec<Permission> {
+        let (required, mut all) =
+            (self.permissions(), Self { events: true, ..self.clone() }.permissions());
+        all.retain(|permission| !required.contains(permission));
+        all
     }
 }
 

@@ -29,7 +29,7 @@ use crate::config::Settings;
 use crate::event::Source;
 use crate::progress::{Listener, Progress, Subject};
 
-/// Hands progress to every channel that the settings ask for.
+/// Hands progress to every channel.
 pub struct Reporter {
     clock: Clock,
     log: Log,

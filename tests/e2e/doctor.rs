@@ -1,9 +1,9 @@
 //! `lifeboat doctor`: what it finds, what it advises, and that it leaves everything as it was.
 
 use lab::{
-    Account, Aws, AwsFault, Dialect, Fate, Fault, Identity, Instance, Lab, Launcher, Mishap,
-    NODE_MODE_RIGHTS, Receiver, TestNode, Tokens, URL_SECRET, VOLUME_RIGHTS, eventually, messages,
-    paths, secs,
+    Account, Aws, AwsFault, Dialect, EVENT_RIGHTS, Fate, Fault, Identity, Instance, Lab, Launcher,
+    Mishap, NODE_MODE_RIGHTS, Receiver, TestNode, Tokens, URL_SECRET, VOLUME_RIGHTS, eventually,
+    messages, paths, secs,
 };
 use serde_json::{Value, json};
 
@@ -79,12 +79,16 @@ async fn a_healthy_node_passes_and_is_left_alone_even_under_a_notice() {
     let (scene, receiver) = (Scene::new().await, Receiver::start(Dialect::Json));
     scene.pod("web").create().await;
     scene.distant_spot_notice();
+    scene.lab.grant(&scene.account, EVENT_RIGHTS).await;
     let launcher = scene.lifeboat().in_cluster(&scene.account).env("WEBHOOK_URL", receiver.url());
 
     let report = doctor(launcher.clone(), &[]).await;
     report.healthy().says("ok", "token", &["hop limit"]).says("ok", "spot", &["1 notice"]);
     assert_eq!(report.0["summary"]["ok"], report.checks().count());
-    assert_eq!(report.checks().filter(|it| it["area"] == "RBAC").count(), NODE_MODE_RIGHTS.len());
+    assert_eq!(
+        report.checks().filter(|it| it["area"] == "RBAC").count(),
+        NODE_MODE_RIGHTS.len() + EVENT_RIGHTS.len()
+    );
     assert_wrote_nothing(&scene.account).await;
     assert!(receiver.requests().is_empty());
 
@@ -102,12 +106,15 @@ async fn each_missing_verb_is_named_with_the_rule_that_grants_it() {
         let name = format!("{verb} {resource}.{group}");
         let rule = format!("resources: [{resource}], verbs: [{verb}]");
         report.says("failed", name.trim_end_matches('.'), &["ClusterRole", &rule]);
-        let refused = report.checks().filter(|it| it["area"] == "RBAC" && it["status"] != "ok");
+        let refused = report.checks().filter(|it| it["area"] == "RBAC" && it["status"] == "failed");
         assert_eq!(refused.count(), 1);
     };
     for right in NODE_MODE_RIGHTS {
         lacks(right).await;
     }
+
+    let report = doctor(scene.lifeboat(), &[]).await;
+    assert_eq!(report.healthy().with("warning"), ["create events", "patch events"]);
 
     // The rights follow the settings, and a flag of `run` is one of them.
     let report = doctor(scene.lifeboat(), &["-emit-kubernetes-events"]).await;
@@ -220,8 +227,12 @@ async fn send_test_posts_one_marked_message_to_each_target() {
 
     targets[0].1.fail_next(1, Mishap::Status(404));
     targets[1].1.fail_next(1, Mishap::Hang);
+    let elsewhere = Receiver::start(Dialect::Json);
+    webhook.fail_next(1, Mishap::Redirect(302, elsewhere.url()));
     let report = doctor(launcher, &flags).await;
-    assert_eq!(report.with("failed"), ["slack", "teams"]);
+    assert_eq!(report.with("failed"), ["webhook", "slack", "teams"]);
+    report.says("failed", "webhook", &["302", "final URL"]);
+    assert!(elsewhere.requests().is_empty());
     report.says("failed", "slack", &["404", "URL"]).says("failed", "teams", &["no answer"]);
 }
 
@@ -236,7 +247,7 @@ struct Fleet {
 impl Fleet {
     async fn new() -> Self {
         let (lab, aws) = (Lab::exclusive().await, Aws::start());
-        let account = lab.account(&[NODE_MODE_RIGHTS, VOLUME_RIGHTS].concat()).await;
+        let account = lab.account(&[NODE_MODE_RIGHTS, VOLUME_RIGHTS, EVENT_RIGHTS].concat()).await;
         let node = lab.node_of(&aws.add(Instance::default()), "a", |_| {}).await;
         Self { lab, aws, account, node }
     }

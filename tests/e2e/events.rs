@@ -80,14 +80,83 @@ async fn a_spot_drain_is_recorded_on_the_node_and_its_pods() {
 }
 
 #[tokio::test]
-async fn a_pod_that_last_call_deletes_gets_a_warning() {
+async fn by_default_a_pod_that_last_call_deletes_gets_a_warning_and_no_step_is_recorded() {
     let scene = scene().await;
     scene.held_pod("held").await;
-    let _lifeboat = scene.lifeboat().enable(EMIT).start().await;
+    let lifeboat = scene.lifeboat().start().await;
     scene.imds.spot("terminate", 30);
 
     let warning = event(&scene.lab, &scene.lab.name, "held", "LastCall").await;
     assert_eq!(warning.type_.as_deref(), Some("Warning"));
+    lifeboat.logged("drained").await;
+    lifeboat.signal("TERM");
+    lifeboat.exited().await;
+    assert_eq!(events(&scene.lab, &scene.lab.name, "held").await, [warning]);
+    assert_eq!(reasons(&scene.lab, &scene.node.name).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn by_default_an_unreadable_imds_gets_a_warning_but_not_for_a_blip_or_in_a_dry_run() {
+    let (scene, blip, dry) = tokio::join!(scene(), scene(), scene());
+    let start = async |launcher: Launcher| {
+        launcher.env("ENABLE_SCHEDULED_EVENT_DRAINING", "false").start().await
+    };
+    let daemons = tokio::join!(
+        start(scene.lifeboat()),
+        start(blip.lifeboat()),
+        start(dry.lifeboat().enable(&["DRY_RUN"])),
+    );
+    for scene in [&dry, &blip, &scene] {
+        scene.imds.fail(lab::Fault::Status(500));
+    }
+    daemons.1.printed("polling IMDS for spot notices is failing").await;
+    blip.imds.recover();
+
+    let warning = event(&scene.lab, "default", &scene.node.name, "MonitorError").await;
+    assert_eq!(warning.type_.as_deref(), Some("Warning"));
+    scene.imds.polled(lab::paths::SPOT, 6).await;
+    assert_eq!(scene.account.writes().len(), 1);
+    for (quiet, lifeboat) in [(&blip, &daemons.1), (&dry, &daemons.2)] {
+        lifeboat.signal("TERM");
+        lifeboat.exited().await;
+        assert_eq!(reasons(&quiet.lab, &quiet.node.name).await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn without_the_right_to_record_warnings_it_drains_and_says_so_once() {
+    let scene = Scene::new().await;
+    tokio::join!(scene.held_pod("one"), scene.held_pod("two"));
+    let lifeboat = scene.lifeboat().start().await;
+    scene.imds.spot("terminate", 30);
+
+    scene.left_with(&[]).await;
+    let tries = || scene.account.requests_to("create", "events").len();
+    eventually("both Events are tried", async || tries() >= 2).await;
+    lifeboat.signal("TERM");
+    assert!(lifeboat.exited().await.success());
+    let warnings = lifeboat.lines("could not write a Kubernetes Event");
+    assert!(matches!(&warnings[..], [only] if only.mentions("grant create and patch on events")));
+}
+
+#[tokio::test]
+async fn by_default_queue_mode_records_last_call_and_a_queue_that_it_cannot_read() {
+    let (lab, aws) = (Lab::exclusive().await, Aws::start());
+    let account = lab.account(&[NODE_MODE_RIGHTS, VOLUME_RIGHTS, EVENT_RIGHTS].concat()).await;
+    let node = lab.node_of(&aws.add(Instance::default()), "a", |_| {}).await;
+    lab.pod("held").on(&node).create().await;
+    lab.unobserved_budget("held", serde_json::json!({"minAvailable": 1000})).await;
+    let launcher = Launcher::default().on_queue(&aws.url(), &aws.queue_url()).account(&account);
+    let _lifeboat = launcher.env("NODE_NAME", &lab.name).start().await;
+
+    aws.send(messages::capacity_reservation(&node.instance, 30));
+    event(&lab, &lab.name, "held", "LastCall").await;
+    aws.fail("ReceiveMessage", lab::AwsFault::Deny);
+    // Ends the long poll that is open.
+    aws.send(messages::test_notification());
+    let warning = event(&lab, "default", &lab.name, "MonitorError").await;
+    assert!(warning.message.unwrap().contains("'SQS_MONITOR'"));
+    assert_eq!(reasons(&lab, &node.name).await, [""; 0]);
 }
 
 #[tokio::test]
@@ -139,7 +208,7 @@ async fn failed_polls_are_counted_in_one_event_for_each_monitor() {
     let first = event(&scene.lab, "default", &scene.node.name, "MonitorError").await;
     assert!(first.message.unwrap().contains("'SPOT_ITN_MONITOR'"));
     scene.imds.polled(lab::paths::SPOT, 6).await;
-    // A repeat waits for half a minute, or for the exit.
+    // A repeat waits for half a minute or more, or for the exit.
     lifeboat.signal("TERM");
     lifeboat.exited().await;
     let all = events(&scene.lab, "default", &scene.node.name).await;

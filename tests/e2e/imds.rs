@@ -117,7 +117,7 @@ async fn a_lasting_fault_is_logged_without_flooding_and_outlived() {
         eventually("the fault is logged", async || spot_complaints() > 0).await;
         scene.imds.polled(paths::SPOT, 4).await;
         assert_eq!(spot_complaints(), 1, "{fault:?}");
-        assert!(scene.account.writes().is_empty(), "{fault:?}");
+        assert!(scene.account.writes().iter().all(|it| it.resource == "events"), "{fault:?}");
 
         scene.distant_spot_notice();
         scene.imds.recover();

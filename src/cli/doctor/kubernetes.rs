@@ -40,7 +40,9 @@ pub async fn examine(settings: &Settings) -> (Vec<Finding>, Option<Vec<Node>>) {
             return stopped(check("credentials").failed(why, remedy));
         }
     };
-    let permissions = options::needs(settings).permissions();
+    let needs = options::needs(settings);
+    let optional = needs.optional_permissions();
+    let permissions = [needs.permissions(), optional.clone()].concat();
     let answers = match review(&api, &permissions).await {
         Ok(answers) => answers,
         Err(error) => return stopped(match error.code() {
@@ -57,7 +59,8 @@ pub async fn examine(settings: &Settings) -> (Vec<Finding>, Option<Vec<Node>>) {
         own_node(&api, &settings.node_name).await
     };
     let mut findings = vec![check("credentials").ok("the API server accepts them"), finding];
-    findings.extend(permissions.iter().zip(answers).map(|(it, answer)| judge(it, answer)));
+    let judged = permissions.iter().zip(answers);
+    findings.extend(judged.map(|(it, answer)| judge(it, answer, optional.contains(it))));
     (findings, nodes)
 }
 
@@ -90,7 +93,7 @@ where
     timeout_at(end, persist(call)).await.map_err(late)?
 }
 
-fn judge(permission: &Permission, is_allowed: bool) -> Finding {
+fn judge(permission: &Permission, is_allowed: bool, is_optional: bool) -> Finding {
     let check = Check::new("RBAC", permission);
     let Permission { verb, group, resource, namespace, .. } = permission;
     if is_allowed {
@@ -98,7 +101,12 @@ fn judge(permission: &Permission, is_allowed: bool) -> Finding {
     }
     let role = namespace.as_ref().map_or("ClusterRole".into(), |it| format!("Role in {it}"));
     let rule = format!("{{apiGroups: [{group:?}], resources: [{resource}], verbs: [{verb}]}}");
-    check.failed("not allowed", format!("Add to Lifeboat's {role}: {rule}"))
+    let remedy = format!("Add to Lifeboat's {role}: {rule}");
+    if is_optional {
+        check.warning("not allowed, so a problem may be recorded only in the log", remedy)
+    } else {
+        check.failed("not allowed", remedy)
+    }
 }
 
 async fn own_node(api: &Api, name: &str) -> (Finding, Option<Vec<Node>>) {

@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::wording::{Draft, Object, Severity};
+use super::wording::{Draft, MONITOR_ERROR, Object, Severity};
 use crate::clock::Saturating;
 
 /// For each lane. The Node lane holds the Events of a thousand nodes that go at once.
 pub const CAPACITY: usize = 4096;
-/// Between two writes of one Event, so that a failing poll costs two requests a minute.
-pub const REPEAT_GAP: Duration = Duration::from_secs(30);
-/// How long a failing write is tried for, and a written Event is remembered.
-pub const PATIENCE: Duration = Duration::from_secs(600);
+/// Between the first two writes of one Event. It doubles, since a whole fleet may fail for days.
+const FIRST_GAP: Duration = Duration::from_secs(30);
+/// With its jitter, still within the [`LIFETIME`], so a lasting fault always has its Event.
+const LONGEST_GAP: Duration = Duration::from_secs(1800);
+/// How long the API server keeps an Event by default.
+const LIFETIME: Duration = Duration::from_secs(3600);
+/// How long a failing write is tried for.
+const PATIENCE: Duration = Duration::from_secs(600);
 const REMEMBERED: usize = 256;
 /// An object's name has up to 253 characters, and so has an Event's.
 const LONGEST_STEM: usize = 230;
@@ -29,12 +33,19 @@ pub struct Entry {
     /// Grows with time, so that Events of one second are listed in order.
     serial: i128,
     due: Timestamp,
+    gap: Duration,
 }
 
 impl Entry {
     pub fn name(&self) -> String {
         let stem: String = self.draft.object.name().chars().take(LONGEST_STEM).collect();
         format!("{}.{:x}", stem.trim_end_matches(['.', '-']), self.serial)
+    }
+
+    /// Puts off the next write, with jitter so that a fleet does not write in step.
+    fn rest(self, now: Timestamp) -> Self {
+        let due = now.plus(self.gap.mul_f64(1.0 + fastrand::f64() / 2.0));
+        Self { due, gap: (2 * self.gap).min(LONGEST_GAP), ..self }
     }
 
     /// Takes in the repeats that came while this was being written, or since.
@@ -66,6 +77,7 @@ impl Backlog {
             exists: false,
             serial: self.serial,
             due: Timestamp::MIN,
+            gap: FIRST_GAP,
         };
         if let Some(entry) = self.waiting.get_mut(&key) {
             entry.absorb(&fresh);
@@ -73,7 +85,7 @@ impl Backlog {
         }
         let earlier = self.recent.iter().position(|(known, _)| *known == key);
         match earlier.and_then(|index| self.recent.remove(index)) {
-            Some((_, mut entry)) if now < entry.last.plus(PATIENCE) => {
+            Some((_, mut entry)) if now < entry.last.plus(LIFETIME) => {
                 entry.absorb(&fresh);
                 self.enqueue(entry)
             }
@@ -104,6 +116,8 @@ impl Backlog {
 
     /// It goes to the back of its lane, so that it holds up no other.
     pub fn retry(&mut self, entry: Entry, now: Timestamp) {
+        // Its repeats never let it run out of patience, and it must not add to an overload.
+        let entry = if entry.draft.reason == MONITOR_ERROR { entry.rest(now) } else { entry };
         if let Some(entry) = self.merge_with_waiting(entry)
             && now < entry.last.plus(PATIENCE)
         {
@@ -112,7 +126,7 @@ impl Backlog {
     }
 
     fn remember(&mut self, entry: Entry, now: Timestamp) {
-        let entry = self.merge_with_waiting(Entry { due: now.plus(REPEAT_GAP), ..entry });
+        let entry = self.merge_with_waiting(entry.rest(now));
         if let Some(entry) = entry.filter(|entry| matches!(entry.draft.object, Object::Node { .. }))
         {
             if self.recent.len() == REMEMBERED {

@@ -1,4 +1,5 @@
-//! Records each step as a Kubernetes Event, at a pace that leaves the API server to the evictions.
+//! Records each problem, and on request each step, as a Kubernetes Event, at a pace that leaves the
+//! API server to the evictions.
 
 mod backlog;
 mod manifest;
@@ -16,7 +17,7 @@ use tracing::warn;
 
 use self::backlog::{Backlog, Entry};
 use self::manifest::Origin;
-use self::wording::Draft;
+use self::wording::{Draft, Severity};
 use super::bulletin::Bulletin;
 use crate::backoff::Backoff;
 use crate::clock::Clock;
@@ -32,9 +33,12 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// How often the counts of failed polls are read.
 const FAILURE_CHECK: Duration = Duration::from_secs(2);
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
+const REMEDY: &str = "grant create and patch on events to Lifeboat's ServiceAccount";
 
 pub struct Events {
     clock: Clock,
+    /// Otherwise only Warnings are written.
+    every_step: bool,
     state: Mutex<State>,
     more_to_do: Notify,
     flushed: Notify,
@@ -50,9 +54,9 @@ struct State {
 }
 
 impl Events {
-    /// Nothing, unless the settings ask for Events to be written.
+    /// Nothing in a dry run.
     pub fn new(settings: &Settings, clock: Clock) -> Option<Arc<Self>> {
-        (settings.events.enabled && !settings.dry_run).then(|| {
+        (!settings.dry_run).then(|| {
             let origin = Origin {
                 host: settings.node_name.clone(),
                 own_machine: (!settings.queue.enabled).then(Default::default),
@@ -68,6 +72,7 @@ impl Events {
             };
             Arc::new(Self {
                 clock,
+                every_step: settings.events.enabled,
                 state: Mutex::new(state),
                 more_to_do: Notify::new(),
                 flushed: Notify::new(),
@@ -86,7 +91,9 @@ impl Events {
         {
             own.clone_from(machine);
         }
-        wording::drafts(subject, progress, bulletins).into_iter().for_each(|draft| self.add(draft));
+        let drafts = wording::drafts(subject, progress, bulletins).into_iter();
+        let wanted = drafts.filter(|draft| self.every_step || draft.severity == Severity::Warning);
+        wanted.for_each(|draft| self.add(draft));
     }
 
     /// Writes what is waiting, without pacing, for as long as an exit can be put off.
@@ -121,10 +128,14 @@ impl Events {
 
     fn add_failed_polls(&self) {
         let host = self.state().origin.host.clone();
-        for (dependency, failures) in Outages::now().failures {
+        let Outages { lasting, failures } = Outages::now();
+        for (dependency, failures) in failures {
             let Some(monitor) = dependency.monitor() else { continue };
             let earlier = self.state().failures_told.insert(dependency, failures).unwrap_or(0);
-            (earlier..failures).for_each(|_| self.add(wording::monitor_error(&host, monitor)));
+            // A blip loses no notice, and a healthy fleet has many.
+            if self.every_step || lasting.iter().any(|trouble| trouble.dependency == dependency) {
+                (earlier..failures).for_each(|_| self.add(wording::monitor_error(&host, monitor)));
+            }
         }
     }
 
@@ -142,7 +153,8 @@ impl Events {
                 }
                 Err(error) => {
                     if logged_statuses.insert(error.code()) {
-                        warn!(%error, "could not write a Kubernetes Event");
+                        let remedy = (error.code() == Some(403)).then_some(REMEDY);
+                        warn!(%error, remedy, "could not write a Kubernetes Event");
                     }
                     if matches!(error.code(), None | Some(401 | 429 | 500..)) {
                         self.state().backlog.retry(entry, self.clock.now());

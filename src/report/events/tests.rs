@@ -1,4 +1,6 @@
-use super::backlog::{Backlog, CAPACITY};
+use jiff::Timestamp;
+
+use super::backlog::{Backlog, CAPACITY, Entry};
 use super::wording::{Draft, drafts, monitor_error};
 use crate::clock::at;
 use crate::cluster::{ApiError, Pod};
@@ -61,7 +63,7 @@ fn a_flood_of_pods_is_bounded_and_neither_delays_nor_displaces_a_node() {
 }
 
 #[test]
-fn repeats_are_counted_in_one_event_that_is_written_twice_a_minute() {
+fn repeats_are_counted_in_one_event_until_an_hour_passes_without_one() {
     let (mut backlog, draft) = (Backlog::default(), monitor_error("a", "m"));
     backlog.add(draft.clone(), at(0));
     backlog.add(draft.clone(), at(0));
@@ -70,17 +72,34 @@ fn repeats_are_counted_in_one_event_that_is_written_twice_a_minute() {
     backlog.add(draft.clone(), at(1));
     backlog.written(first.clone(), at(1));
     assert!(backlog.take(at(30)).is_none());
-    assert_eq!(backlog.next_due(), Some(at(31)));
 
-    let second = backlog.take(at(31)).unwrap();
+    let second = backlog.take(at(46)).unwrap();
     assert_eq!((second.name(), second.count, second.exists), (first.name(), 3, true));
-    backlog.written(second, at(31));
-    backlog.add(draft.clone(), at(40));
-    let third = backlog.take(at(61)).unwrap();
+    backlog.written(second, at(46));
+    backlog.add(draft.clone(), at(3000));
+    let third = backlog.take(at(3000)).unwrap();
     assert_eq!((third.name(), third.count), (first.name(), 4));
-    backlog.written(third, at(61));
-    backlog.add(draft, at(1000));
-    assert_ne!(backlog.take(at(1000)).unwrap().name(), first.name());
+    backlog.written(third, at(3000));
+    backlog.add(draft, at(6600));
+    assert_ne!(backlog.take(at(6600)).unwrap().name(), first.name());
+}
+
+#[test]
+fn a_day_of_failed_polls_costs_two_requests_an_hour_whatever_the_api_server_answers() {
+    let outcomes: [fn(&mut Backlog, Entry, Timestamp); 3] =
+        [Backlog::written, Backlog::refused, Backlog::retry];
+    for outcome in outcomes {
+        let (mut backlog, mut writes) = (Backlog::default(), Vec::new());
+        for second in (0..86_400).step_by(2) {
+            backlog.add(monitor_error("a", "m"), at(second));
+            if let Some(entry) = backlog.take(at(second)) {
+                writes.push(second);
+                outcome(&mut backlog, entry, at(second));
+            }
+        }
+        assert!((32..=54).contains(&writes.len()), "{writes:?}");
+        assert!(writes.windows(2).all(|pair| pair[1] - pair[0] < 3600), "{writes:?}");
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ use crate::report::stories::fill_gaps;
 use crate::store::{News, Phase};
 
 const NAMED_PODS: usize = 5;
+pub const MONITOR_ERROR: &str = "MonitorError";
 
 #[derive(Clone, Debug)]
 pub struct Draft {
@@ -79,7 +80,7 @@ pub fn drafts(subject: Subject<'_>, progress: &Progress, bulletins: &[Bulletin])
 pub fn monitor_error(node: &str, monitor: &str) -> Draft {
     let object = Object::Node { name: node.into(), uid: String::new(), machine: Box::default() };
     let message = format!("There was a problem monitoring for events in monitor '{monitor}'");
-    draft(object, (Severity::Warning, "MonitorError", message))
+    draft(object, (Severity::Warning, MONITOR_ERROR, message))
 }
 
 fn of_step(subject: Subject<'_>, progress: &Progress) -> Option<Words> {
