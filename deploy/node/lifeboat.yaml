@@ -28,6 +28,9 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # This allows nothing. The admission policy confines the pods whose account has it.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies], verbs: [obey], resourceNames: ["kube-system:lifeboat"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -134,8 +137,6 @@ spec:
                   fieldPath: metadata.name
             - name: CORDON_ONLY
               value: "false"
-            - name: DELETE_LOCAL_DATA
-              value: "true"
             - name: DRY_RUN
               value: "false"
             - name: EMIT_KUBERNETES_EVENTS
@@ -182,3 +183,119 @@ spec:
               value: "false"
             - name: UPTIME_FROM_FILE
               value: /proc/uptime
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "lifeboat"
+  labels:
+    app.kubernetes.io/component: daemonset
+    app.kubernetes.io/instance: lifeboat
+    app.kubernetes.io/name: lifeboat
+    app.kubernetes.io/part-of: lifeboat
+    app.kubernetes.io/version: 0.1.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Exact
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, pods/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events]}
+  matchConditions:
+    # kustomize renames an account in its role binding, but not in an expression. So the role has
+    # the verb `obey` for one name. An account that has it for every name has a wildcard.
+    # The first test spares the kubelets and the controllers both questions.
+    - name: is-lifeboat
+      expression: >-
+        (request.userInfo.username == "system:serviceaccount:kube-system:lifeboat" ||
+        request.userInfo.?extra["authentication.kubernetes.io/pod-name"].hasValue()) &&
+        authorizer.group("admissionregistration.k8s.io").resource("validatingadmissionpolicies").name("kube-system:lifeboat").check("obey").allowed() &&
+        !authorizer.group("admissionregistration.k8s.io").resource("validatingadmissionpolicies").check("obey").allowed()
+    # A pod keeps a token from before Kubernetes 1.30, which names no node, for up to an hour.
+    - name: is-not-an-older-token
+      expression: >-
+        request.userInfo.?extra["authentication.kubernetes.io/node-name"].hasValue() ||
+        !request.userInfo.?extra["authentication.kubernetes.io/pod-name"].hasValue()
+  variables:
+    - name: own
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
+    - name: resource
+      expression: request.resource.resource
+    - name: before
+      expression: dyn(oldObject)
+    - name: after
+      expression: dyn(object)
+    - name: labels
+      expression: '[variables.before, variables.after].map(it, it.metadata.?labels.orValue({}))'
+    - name: records
+      expression: '[variables.before, variables.after].map(it, it.metadata.?annotations["lifeboat/case"].orValue(""))'
+    - name: otherTaints
+      expression: >-
+        variables.before.spec.?taints.orValue([]).filter(taint,
+        !taint.key.matches("^(aws-node-termination-handler/|lifeboat/|node[.]kubernetes[.]io/out-of-service$)"))
+  validations:
+    - expression: variables.own != ""
+      reason: Forbidden
+      message: Lifeboat may write only with the token of a pod on a node
+    - expression: >-
+        variables.resource == "events" ||
+        variables.own == (variables.resource == "nodes" ? request.name : variables.before.spec.?nodeName.orValue(""))
+      reason: Forbidden
+      message: Lifeboat may change only its own node and the pods on it
+    - expression: >-
+        variables.resource != "events" ||
+        [variables.before, variables.after].all(event, event == null ||
+        event.?source.?component.orValue("") == "aws-node-termination-handler" &&
+        event.?source.?host.orValue("") == variables.own &&
+        (event.involvedObject.?kind.orValue("") == "Pod" ||
+        event.involvedObject.?kind.orValue("") == "Node" && event.involvedObject.?name.orValue("") == variables.own))
+      reason: Forbidden
+      message: Lifeboat may write only its own Events, about its own node or a pod
+    # Labels draw pods to a Node and traffic to a pod. An owner that is gone deletes its object.
+    - expression: >-
+        variables.resource == "events" || request.operation == "DELETE" ||
+        ["ownerReferences", "finalizers"].all(field, variables.before.metadata[?field] == variables.after.metadata[?field]) &&
+        variables.labels.all(labels, labels.all(key, variables.labels[0][?key] == variables.labels[1][?key] ||
+        variables.resource == "nodes" &&
+        key.matches("^(aws-node-termination-handler/|lifeboat/|node[.]kubernetes[.]io/exclude-from-external-load-balancers$)")))
+      reason: Forbidden
+      message: Lifeboat may change no owner or finalizer, and no label but its own
+    - expression: >-
+        variables.resource != "nodes" ||
+        [variables.before, variables.after].all(node, node.spec.all(field,
+        field in ["unschedulable", "taints"] || variables.before.spec[?field] == variables.after.spec[?field]))
+      reason: Forbidden
+      message: Lifeboat may change only the cordon and the taints in a Node's spec
+    # CORDON_TAINT may have any key. Such a taint is Lifeboat's if the record has listed it from the start.
+    - expression: >-
+        variables.resource != "nodes" ||
+        variables.otherTaints.all(taint, variables.records[0].contains('{"key":"' + taint.key + '"') ||
+        !variables.records[1].contains('{"key":"' + taint.key + '"') &&
+        variables.after.spec.?taints.orValue([]).exists(kept,
+        ["key", "value", "effect"].all(field, kept[?field] == taint[?field])))
+      reason: Forbidden
+      message: Lifeboat may remove no taint but its own
+    - expression: >-
+        request.?subResource.orValue("") != "status" ||
+        variables.before.metadata.?annotations == variables.after.metadata.?annotations &&
+        [variables.before, variables.after].all(pod,
+        pod.status.all(field, field == "conditions" || variables.before.status[?field] == variables.after.status[?field]) &&
+        pod.status.?conditions.orValue([]).all(condition, condition.type == "DisruptionTarget" ||
+        [variables.before, variables.after].all(other, condition in other.status.?conditions.orValue([]))))
+      reason: Forbidden
+      message: Lifeboat may change only a pod's DisruptionTarget condition
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "lifeboat"
+  labels:
+    app.kubernetes.io/component: daemonset
+    app.kubernetes.io/instance: lifeboat
+    app.kubernetes.io/name: lifeboat
+    app.kubernetes.io/part-of: lifeboat
+    app.kubernetes.io/version: 0.1.0
+spec:
+  policyName: "lifeboat"
+  validationActions: [Deny]

@@ -50,6 +50,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -209,14 +210,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
-            - name: CHECK_TAG_BEFORE_DRAINING
-              value: "true"
             - name: COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS
               value: "-1"
             - name: CORDON_ONLY
               value: "false"
-            - name: DELETE_LOCAL_DATA
-              value: "true"
             - name: DELETE_SQS_MSG_IF_NODE_NOT_FOUND
               value: "false"
             - name: DRY_RUN
@@ -233,10 +230,6 @@ spec:
               value: "true"
             - name: EXCLUDE_FROM_LOAD_BALANCERS
               value: "false"
-            - name: HEARTBEAT_INTERVAL
-              value: "-1"
-            - name: HEARTBEAT_UNTIL
-              value: "-1"
             - name: IGNORE_DAEMON_SETS
               value: "true"
             - name: JSON_LOGGING

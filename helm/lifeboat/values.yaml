@@ -14,7 +14,7 @@ image:
 enableSqsTerminationDraining: false
 
 # Lifeboat's settings file, as YAML, with the keys of docs/settings.md. A change rolls the pods.
-# It is kept in a ConfigMap, so give a notify target's URL as `url_secret`.
+# It is kept in a Secret. A notify target's URL may also come from a Secret of yours, as `url_secret`.
 config: {}
 #   drain:
 #     max_per_zone: 2
@@ -47,14 +47,15 @@ rbac:
   create: true
   # With `create: false`, your word that the ServiceAccount has them. NTH's role is not enough.
   grantedElsewhere: false
-  # Grants NTH's verbs as well, for NTH pods that a rollout has yet to replace. The `helm upgrade`
-  # that replaces NTH grants them anyway, as does any OnDelete DaemonSet that has NTH's name.
-  keepNthVerbs: false
+  # NTH's verbs, for NTH pods that a rollout has yet to replace. Empty grants them to a release with
+  # NTH's names unless Helm sees its rollout finished, which `helm template` never does. true grants
+  # them always; false only in the upgrade that replaces NTH, and to an OnDelete DaemonSet with its names.
+  keepNthVerbs: ""
 
 admissionPolicy:
-  # Node mode, Kubernetes 1.30 or later: a pod may change only its own Node, and delete only the
-  # pods on it. Evictions are not confined, since admission cannot see an evicted pod's node.
-  create: false
+  # Node mode: a pod may mark only its own Node, delete only the pods on it, and write only its own
+  # Events. Empty installs it on Kubernetes 1.30 or later, unless rbac.create is false.
+  create: ""
 
 # ---- Draining
 
@@ -68,8 +69,9 @@ taintNode: false
 enableOutOfServiceTaint: false
 # Label a draining node so that load balancers stop using it.
 excludeFromLoadBalancers: false
-# Evict pods that have emptyDir volumes.
-deleteLocalData: true
+# Evict pods that have emptyDir volumes. `auto` does, except that a rebalance or maintenance spares
+# those with data on disk until the machine is really going or its window is near.
+deleteLocalData: auto
 # Leave DaemonSet pods unremarked.
 ignoreDaemonSets: true
 # Seconds for each evicted pod. -1 uses the pod's own.
@@ -132,18 +134,25 @@ linuxPodAnnotations: {}
 queueURL: ""
 # Empty takes the region from the queue's URL.
 awsRegion: ""
-# Act only on instances that have the managed tag: a key, or key=value.
-checkTagBeforeDraining: true
+# Act only on instances that have the managed tag: a key, or key=value. With `auto`, an urgent signal
+# about a Node of this cluster needs none.
+checkTagBeforeDraining: auto
 managedTag: aws-node-termination-handler/managed
 # Nodes drained at once. Urgent work does not wait for a turn.
 workers: 10
 deleteSqsMsgIfNodeNotFound: false
 sqsMsgVisibilityTimeoutSec: 20
-# Seconds. -1 means no delay, no heartbeats, and heartbeats for 48 hours.
+# The hooks that Lifeboat extends and completes: a list, or text with commas. Empty lets it work
+# out which are its own, as docs/queue-mode.md describes.
+lifecycleHookNames: []
+# Seconds. -1 means no delay.
 completeLifecycleActionDelaySeconds: -1
-heartbeatInterval: -1
-heartbeatUntil: -1
-# For tests. The keys count only together, and appear in the pod's spec: prefer IRSA or Pod Identity.
+# Seconds between the heartbeats that keep a hook alive while its pods leave. `auto` is half of the
+# hook's timeout, and -1 means never.
+heartbeatInterval: auto
+# Seconds. Empty or -1 means an hour, or 48 hours if an interval is set.
+heartbeatUntil: ""
+# For tests. The keys count only together, and go in the chart's Secret.
 awsEndpoint: ""
 awsAccessKeyID: ""
 awsSecretAccessKey: ""
@@ -162,11 +171,13 @@ topologySpreadConstraints: []
 
 logLevel: info
 jsonLogging: false
+# Warning Events are always recorded. This adds the rest.
 emitKubernetesEvents: false
 # key=value,key=value
 kubernetesEventsExtraAnnotations: ""
 
-# NTH's webhook. The Secret, whose key is `webhookurl`, wins over the URL.
+# NTH's webhook. Its URL, headers, proxy and template go in the chart's Secret.
+# A Secret of yours, whose key is `webhookurl`, wins over the URL.
 webhookURL: ""
 webhookURLSecretName: ""
 # A JSON object.
@@ -259,9 +270,12 @@ readinessProbe:
   periodSeconds: 5
   timeoutSeconds: 3
 
+# Not a setting. It shows that these defaults are in force, and not those of an older chart.
+defaultsVersion: 2
+
 # ---- Also accepted from NTH
 
 # They apply only if checkTagBeforeDraining or managedTag is emptied.
-checkASGTagBeforeDraining: true
+checkASGTagBeforeDraining: auto
 managedAsgTag: aws-node-termination-handler/managed
 # These change nothing: logFormatVersion, useProviderId, rbac.pspEnabled and every windows* value.

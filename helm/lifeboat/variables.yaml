@@ -1,6 +1,6 @@
 # The values that each become one variable. A row is [value, variable, key in `config`, default].
 # A variable would override the file, so it is left out where `config` has its key. The default
-# tells a value that nobody set from one that contradicts `config`.
+# tells a value that may be a copy of values.yaml, this chart's or NTH's, from one that contradicts `config`.
 both:
   - [dryRun, DRY_RUN, dry_run, "false"]
   - [cordonOnly, CORDON_ONLY, drain.cordon_only, "false"]
@@ -40,6 +40,25 @@ queue:
   - [completeLifecycleActionDelaySeconds, COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS, queue.hook_completion_delay, "-1"]
   - [heartbeatInterval, HEARTBEAT_INTERVAL, queue.heartbeat_interval, "-1"]
   - [heartbeatUntil, HEARTBEAT_UNTIL, queue.heartbeat_until, "-1"]
+  - [lifecycleHookNames, LIFECYCLE_HOOK_NAMES, queue.hook_names, ""]
+# The binary tells these values from their absence, so at `auto` no variable is written.
+auto: [deleteLocalData, checkTagBeforeDraining, heartbeatInterval]
+# Variables whose text goes in the chart's Secret, whether it comes from a value or from extraEnv.
+secret:
+  - WEBHOOK_URL
+  - WEBHOOK_HEADERS
+  - WEBHOOK_PROXY
+  - WEBHOOK_TEMPLATE
+  - AWS_ACCESS_KEY_ID
+  - AWS_SECRET_ACCESS_KEY
+  - AWS_SESSION_TOKEN
+  - AWS_CONTAINER_AUTHORIZATION_TOKEN
+  - HTTP_PROXY
+  - HTTPS_PROXY
+  - ALL_PROXY
+  - http_proxy
+  - https_proxy
+  - all_proxy
 # What applies when a value is emptied.
 olderNames:
   checkTagBeforeDraining: checkASGTagBeforeDraining

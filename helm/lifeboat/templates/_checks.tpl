@@ -1,8 +1,8 @@
-{{/* Refuses values that would leave no Lifeboat running, while the old pods are still there. */}}
+{{/* Refuses values that would leave no Lifeboat running, or an unsafe one, while the old pods are still there. */}}
 {{- define "lifeboat.checks" -}}
 {{- $values := .Values -}}
 
-{{- if not $values.defaultResources -}}
+{{- if or (not $values.defaultResources) (ne (toString $values.defaultsVersion) "2") -}}
   {{- fail "This chart's defaults are missing, because --reuse-values puts the old chart's in their place. Use --reset-then-reuse-values, or pass your values file with -f." -}}
 {{- end -}}
 

@@ -5,7 +5,7 @@
 {{- end -}}
 {{- end }}
 
-{{/* The container's variables. There are no args, so `kubectl exec` sees the same settings. */}}
+{{/* The container's variables, with their secrets still in them. There are no args, so `kubectl exec` sees the same settings. */}}
 {{- define "lifeboat.env" -}}
 {{- $values := .Values -}}
 {{- $queue := include "lifeboat.queueMode" . -}}
@@ -20,10 +20,13 @@
   "PROMETHEUS_SERVER_PORT" (include "lifeboat.metricsPort" .) -}}
 {{- range concat $table.both (get $table (include "lifeboat.mode" .)) -}}
   {{- $name := first . -}}
-  {{- $text := include "lifeboat.text" (get $values $name) -}}
+  {{- $value := get $values $name -}}
+  {{- if kindIs "slice" $value }}{{ $value = join "," $value }}{{ end -}}
+  {{- $text := include "lifeboat.text" $value -}}
   {{- if and (not $text) (hasKey $table.olderNames $name) -}}
     {{- $text = include "lifeboat.text" (get $values (get $table.olderNames $name)) -}}
   {{- end -}}
+  {{- if and (eq $text "auto") (has $name $table.auto) }}{{ $text = "" }}{{ end -}}
   {{- if not (has $text (list "" (last .))) -}}
     {{- include "lifeboat.once" (list $ $name (index . 2)) -}}
   {{- end -}}

@@ -5,9 +5,12 @@
 {{- $volumes := $values.extraVolumes | default list -}}
 {{- $mounts := $values.extraVolumeMounts | default list -}}
 {{- $checksum := dict -}}
+{{- with include "lifeboat.secretData" $root | fromJson -}}
+  {{- $_ := set $checksum "checksum/config" (toJson . | sha256sum) -}}
+{{- end -}}
 {{- if $values.config -}}
-  {{- $_ := set $checksum "checksum/config" (include "lifeboat.config" $root | sha256sum) -}}
-  {{- $volumes = append $volumes (dict "name" "config" "configMap" (dict "name" (print (include "lifeboat.fullname" $root) "-config"))) -}}
+  {{- $file := dict "key" "lifeboat.toml" "path" "lifeboat.toml" -}}
+  {{- $volumes = append $volumes (dict "name" "config" "secret" (dict "secretName" (include "lifeboat.secretName" $root) "items" (list $file))) -}}
   {{- $mounts = append $mounts (dict "name" "config" "mountPath" "/etc/lifeboat/config" "readOnly" true) -}}
 {{- end -}}
 {{- if include "lifeboat.mountsTemplate" $root -}}
@@ -46,7 +49,7 @@ spec:
       {{- . | nindent 6 }}
       {{- end }}
       env:
-        {{- include "lifeboat.env" $root | nindent 8 }}
+        {{- (include "lifeboat.splitEnv" $root | fromJson).env | toYaml | nindent 8 }}
 {{- end }}
 
 {{/* The entries of a map that are not empty, indented by two. */}}

@@ -1,14 +1,11 @@
-{{/* The verbs that the binary checks for at start-up. A setting that only the pod can know gets the wider grant. */}}
+{{/* The verbs that the binary uses. A setting that only the pod can know gets the wider grant. */}}
 {{- define "lifeboat.clusterRules" -}}
 {{- $writes := include "lifeboat.writes" . -}}
-{{- $drains := include "lifeboat.setting" (list . "CORDON_ONLY" "drain.cordon_only") | include "lifeboat.on" | not -}}
-{{- range (.Values.config).policy -}}
-  {{- if eq (lower .action) "drain" }}{{ $drains = true }}{{ end -}}
-{{- end -}}
+{{- $drains := include "lifeboat.drains" . -}}
 {{- $evicts := and $writes $drains -}}
 {{- $lastCall := include "lifeboat.given" (list . "LAST_CALL" "drain.last_call") | lower | regexMatch "^(off|false|f|0)$" | not | and $evicts -}}
-{{- $awaitsVolumes := include "lifeboat.given" (list . "VOLUME_DETACH_WAIT" "queue.volume_wait") | regexMatch "^(-1|0+[a-z]*)$" | not -}}
-{{- $events := include "lifeboat.setting" (list . "EMIT_KUBERNETES_EVENTS" "events.enabled") -}}
+{{- $awaitsVolumes := include "lifeboat.given" (list . "VOLUME_DETACH_WAIT" "queue.volume_wait") | regexMatch "^(-1|0+[a-z]*)$" | not | and (include "lifeboat.queueMode" .) $evicts -}}
+{{- $outOfService := include "lifeboat.setting" (list . "ENABLE_OUT_OF_SERVICE_TAINT" "marks.out_of_service_taint") -}}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch{{ if $writes }}, patch{{ end }}]}
 {{- if $drains }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch{{ if $lastCall }}, delete{{ end }}]}
@@ -20,11 +17,13 @@
 {{- if $lastCall }}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}
-{{- if and (include "lifeboat.queueMode" .) $evicts $awaitsVolumes }}
+{{- if or $awaitsVolumes (and $writes (or (eq $outOfService "?") (include "lifeboat.on" $outOfService))) }}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+{{- end }}
+{{- if $awaitsVolumes }}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 {{- end }}
-{{- if and $writes (or (eq $events "?") (include "lifeboat.on" $events)) }}
+{{- if $writes }}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- end }}
 {{- end }}
@@ -42,13 +41,48 @@
 {{- if not (include "lifeboat.setting" (list . "DRY_RUN" "dry_run") | include "lifeboat.on") }}true{{ end -}}
 {{- end }}
 
+{{- define "lifeboat.drains" -}}
+{{- $drains := include "lifeboat.setting" (list . "CORDON_ONLY" "drain.cordon_only") | include "lifeboat.on" | not -}}
+{{- range (.Values.config).policy -}}
+  {{- if eq (lower .action) "drain" }}{{ $drains = true }}{{ end -}}
+{{- end -}}
+{{- if $drains }}true{{ end -}}
+{{- end }}
+
 {{/* The role changes at once, but NTH's pods stay through the rollout, and under OnDelete until someone deletes them. */}}
-{{- define "lifeboat.keepsNthVerbs" -}}
+{{- define "lifeboat.nthRules" -}}
 {{- $kind := include "lifeboat.queueMode" . | empty | ternary "DaemonSet" "Deployment" -}}
 {{- $running := lookup "apps/v1" $kind .Release.Namespace (include "lifeboat.fullname" .) -}}
+{{- $namedAsNth := ne (include "lifeboat.product" .) "lifeboat" -}}
+{{- $waits := and (eq $kind "DaemonSet") (eq ((.Values.updateStrategy).type | toString) "OnDelete") -}}
+{{- $asked := include "lifeboat.text" .Values.rbac.keepNthVerbs -}}
+{{- $all := or (include "lifeboat.on" $asked) (and $waits $namedAsNth) -}}
 {{- range dig "spec" "template" "spec" "containers" list $running -}}
-  {{- if eq .name "aws-node-termination-handler" }}true{{ end -}}
+  {{- if eq .name "aws-node-termination-handler" }}{{ $all = true }}{{ end -}}
 {{- end -}}
-{{- $waits := and (not (include "lifeboat.queueMode" .)) (eq ((.Values.updateStrategy).type | toString) "OnDelete") -}}
-{{- if or (include "lifeboat.on" .Values.rbac.keepNthVerbs) (and $waits (ne (include "lifeboat.product" .) "lifeboat")) }}true{{ end -}}
+{{- /* With no cluster to look at, or a rollout unfinished, they may be there. They get what these settings need. */ -}}
+{{- $status := $running.status | default dict -}}
+{{- $unfinished := lt (add $status.updatedReplicas $status.updatedNumberScheduled) (add $status.replicas $status.currentNumberScheduled) -}}
+{{- $perhaps := and (not $asked) $namedAsNth (or (not $running) $unfinished) (include "lifeboat.writes" .) -}}
+{{- if or $all $perhaps }}
+- {apiGroups: [""], resources: [nodes], verbs: [patch, update]}
+{{- end }}
+{{- if or $all (and $perhaps (include "lifeboat.drains" .)) }}
+- {apiGroups: [""], resources: [pods], verbs: [get, list]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+{{- end }}
+{{- end }}
+
+{{/* Whether the admission policy is installed. Tokens name their node from Kubernetes 1.30. */}}
+{{- define "lifeboat.confines" -}}
+{{- $able := and (include "lifeboat.on" (.Values.rbac).create) (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) -}}
+{{- if not (include "lifeboat.queueMode" .) -}}
+  {{- include "lifeboat.text" (.Values.admissionPolicy).create | default $able | include "lifeboat.on" -}}
+{{- end -}}
+{{- end }}
+
+{{/* What ties the role to the policy. It is no object's name, so kustomize leaves it alone. */}}
+{{- define "lifeboat.obeyed" -}}
+{{ .Release.Namespace }}:{{ include "lifeboat.fullname" . }}
 {{- end }}

@@ -10,11 +10,12 @@ metadata:
   {{- $metadata | nindent 2 }}
 rules:
   {{- $rules | nindent 2 }}
-  {{- if and $cluster (include "lifeboat.keepsNthVerbs" $) }}
-  - {apiGroups: [""], resources: [nodes], verbs: [patch, update]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+  {{- if $cluster }}
+  {{- with include "lifeboat.nthRules" $ | trim }}{{ . | nindent 2 }}{{ end }}
+  {{- if include "lifeboat.confines" $ }}
+  # This allows nothing. The admission policy confines the pods whose account has it.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies], verbs: [obey], resourceNames: [{{ include "lifeboat.obeyed" $ | quote }}]}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,17 +3,12 @@
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use lab::{Account, Aws, Dialect, Imds, Instance, Page, Receiver, eventually_some, messages};
+use lab::{Aws, Dialect, Imds, Instance, Page, Receiver, eventually_some, messages};
 
 use super::*;
 use crate::queue::hooks::{attach, volumes};
 
 impl Release<'_> {
-    async fn lifeboat(&self, pod: &Value, account: &Account) -> Launcher {
-        let (maps, secrets) = tokio::join!(self.list("v1", "ConfigMap"), self.list("v1", "Secret"));
-        Launcher::default().as_pod(pod, &[maps, secrets].concat()).account(account)
-    }
-
     async fn store(&self, kind: &str, name: &str, key: &str, value: &str) {
         let field = if kind == "Secret" { "stringData" } else { "data" };
         let metadata = json!({"name": name, "namespace": self.lab.name});
@@ -50,7 +45,8 @@ async fn a_daemonset_pod_drains_its_own_node_and_may_touch_no_other() {
         "instanceMetadataURL": imds.url(),
         "jsonLogging": true,
         "emitKubernetesEvents": true,
-        "admissionPolicy": {"create": true},
+        "taintNode": true,
+        "excludeFromLoadBalancers": true,
         "webhookURL": "http://127.0.0.1:1/loses",
         "webhookURLSecretName": "webhook",
         "webhookTemplate": "loses",

@@ -14,6 +14,29 @@ fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// What kustomize builds from an overlay beside `deploy/`.
+pub fn kustomized(overlay: &str) -> Rendered {
+    let root = scratch_dir("kustomize");
+    std::os::unix::fs::symlink(format!("{ROOT}/deploy"), root.join("deploy")).unwrap();
+    fs::create_dir(root.join("overlay")).unwrap();
+    fs::write(root.join("overlay/kustomization.yaml"), overlay).unwrap();
+    let mut kustomize = Command::new(tools::find("kustomize"));
+    Rendered(objects_in(&output_of(kustomize.arg("build").arg(root.join("overlay")))))
+}
+
+#[test]
+fn the_install_page_can_take_the_policy_out_for_an_older_cluster() {
+    let page = read("docs/install.md");
+    let mut blocks = page.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+    let patches = blocks.find(|block| block.contains("$patch: delete")).unwrap();
+    for (patches, objects) in [("", 2), (patches, 0)] {
+        let built = kustomized(&format!("resources: [../deploy/node]\n{patches}"));
+        let newer =
+            built.0.iter().filter(|it| it["apiVersion"] == "admissionregistration.k8s.io/v1");
+        assert_eq!(newer.count(), objects);
+    }
+}
+
 #[test]
 fn the_manifests_are_what_the_chart_renders() {
     for mode in ["node", "queue"] {
@@ -33,13 +56,7 @@ async fn the_overlays_of_the_install_page_build_into_objects_that_the_server_and
         let overlay = (blocks.find(|block| block.contains(&base)).unwrap())
             .replace("REGISTRY", "mirror.invalid")
             .replace("QUEUE_URL", "http://127.0.0.1:1/1/queue");
-        let root = scratch_dir("kustomize");
-        std::os::unix::fs::symlink(format!("{ROOT}/deploy"), root.join("deploy")).unwrap();
-        fs::create_dir(root.join("overlay")).unwrap();
-        fs::write(root.join("overlay/kustomization.yaml"), overlay).unwrap();
-        let mut kustomize = Command::new(tools::find("kustomize"));
-        let built =
-            Rendered(objects_in(&output_of(kustomize.arg("build").arg(root.join("overlay")))));
+        let built = kustomized(&overlay);
 
         let image = format!("mirror.invalid/lifeboat:v{}", env!("CARGO_PKG_VERSION"));
         assert_eq!(built.container()["image"], image);

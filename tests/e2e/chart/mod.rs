@@ -1,18 +1,22 @@
 //! The Helm chart, and the plain manifests that are made from it.
 
+mod admission;
 mod drains;
 mod manifests;
 mod pods;
 mod rights;
+mod secrets;
 mod settings;
 mod upgrades;
 
+use k8s_openapi::ByteString;
 use kube::api::ListParams;
-use lab::{Helm, Lab, Launcher, TestNode, eventually, objects_in};
+use lab::{Account, Helm, Lab, Launcher, TestNode, eventually, objects_in};
 use serde_json::{Value, json};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/helm/lifeboat");
+const NTH_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/chart/nth");
 const REPOSITORY: &str = "registry.invalid/lifeboat";
 const NTH: &str = "aws-node-termination-handler";
 
@@ -44,6 +48,30 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+fn decoded(entry: &Value) -> String {
+    String::from_utf8(serde_json::from_value::<ByteString>(entry.clone()).unwrap().0).unwrap()
+}
+
+/// The binary as this pod runs it. The lab mounts only ConfigMaps, so a mounted Secret becomes one.
+fn run_as(pod: &Value, sources: &[Value]) -> Launcher {
+    let (mut pod, mut sources) = (pod.clone(), sources.to_vec());
+    for volume in pod["spec"]["volumes"].as_array_mut().into_iter().flatten() {
+        let Some(mounted) = volume.get("secret").cloned() else { continue };
+        let metadata = json!({"name": mounted["secretName"]});
+        let named =
+            |it: &&Value| it["kind"] == "Secret" && it["metadata"]["name"] == metadata["name"];
+        let data = &sources.iter().find(named).expect("the mounted Secret")["data"];
+        let files: Value = items(&mounted["items"])
+            .map(|file| {
+                (file["path"].as_str().unwrap(), decoded(&data[file["key"].as_str().unwrap()]))
+            })
+            .collect();
+        sources.push(json!({"kind": "ConfigMap", "metadata": metadata, "data": files}));
+        volume["configMap"] = metadata;
+    }
+    Launcher::default().as_pod(&pod, &sources)
+}
+
 /// What the chart makes of some values, with no cluster.
 struct Rendered(Vec<Value>);
 
@@ -53,8 +81,12 @@ impl Rendered {
     }
 
     async fn named(release: &str, values: Value) -> Self {
+        Self::for_kubernetes("1.34", release, values).await
+    }
+
+    async fn for_kubernetes(version: &str, release: &str, values: Value) -> Self {
         let output = Helm::offline("ops")
-            .run(&["template", release, CHART, "--kube-version=1.34"], &values)
+            .run(&["template", release, CHART, "--kube-version", version], &values)
             .await;
         let output = output.unwrap_or_else(|error| panic!("{values}: {error}"));
         let (_warnings, objects) = output.split_once("---\n").unwrap();
@@ -86,7 +118,7 @@ impl Rendered {
         let mut pod = self.pod().clone();
         pod["metadata"] = json!({"name": "lifeboat-0", "namespace": "ops"});
         pod["spec"]["nodeName"] = json!("worker");
-        Launcher::default().as_pod(&pod, &self.0)
+        run_as(&pod, &self.0)
     }
 
     /// The settings as the binary reads them, each as `section.key = value`.
@@ -149,6 +181,11 @@ impl<'a> Release<'a> {
             .api_for(&with(sort.clone(), json!({"metadata": {"namespace": self.lab.name}})));
         let found = api.list(&ListParams::default()).await.unwrap();
         found.iter().map(|object| with(json!(object), sort.clone())).collect()
+    }
+
+    async fn lifeboat(&self, pod: &Value, account: &Account) -> Launcher {
+        let (maps, secrets) = tokio::join!(self.list("v1", "ConfigMap"), self.list("v1", "Secret"));
+        run_as(pod, &[maps, secrets].concat()).account(account)
     }
 
     /// The lab's only Deployment or DaemonSet.

@@ -16,11 +16,14 @@ fn granted(chart: &Rendered) -> BTreeSet<String> {
             rights.extend(words("verbs").map(|verb| format!("{verb} {resource}{place}")));
         }
     }
+    // This one only ties the role to the admission policy.
+    rights.remove("obey validatingadmissionpolicies.admissionregistration.k8s.io");
     rights
 }
 
 #[tokio::test]
-async fn the_verbs_granted_are_those_without_which_the_binary_will_not_start() {
+async fn the_verbs_granted_are_those_for_events_and_those_without_which_the_binary_will_not_start()
+{
     let lab = Lab::shared().await;
     let account = lab.account(&[]).await;
     let variable = |name, value| json!({"extraEnv": [{"name": name, "value": value}]});
@@ -45,9 +48,40 @@ async fn the_verbs_granted_are_those_without_which_the_binary_will_not_start() {
         let output = lifeboat.output();
         let (_, missing) = output.split_once("missing RBAC permission: ").unwrap();
         let missing = missing.split_once(". Grant").unwrap().0.split(", ");
-        assert_eq!(granted(&chart), missing.map(String::from).collect(), "{values}");
+        let mut expected: BTreeSet<_> = missing.map(String::from).collect();
+        if expected.contains("patch nodes") {
+            expected.extend(["create events", "patch events"].map(String::from));
+        }
+        assert_eq!(granted(&chart), expected, "{values}");
     });
     futures::future::join_all(checks).await;
+}
+
+#[tokio::test]
+async fn the_out_of_service_taint_may_watch_volume_attachments_in_both_modes() {
+    let on = json!({"enableOutOfServiceTaint": true});
+    let no_wait = json!({"config": {"queue": {"volume_wait": 0}}});
+    let unknown = json!({"configMapKeyRef": {"name": "marks", "key": "on"}});
+    for (values, watches) in [
+        (node_mode(json!({})), false),
+        (node_mode(on.clone()), true),
+        (node_mode(json!({"config": {"marks": {"out_of_service_taint": true}}})), true),
+        (
+            node_mode(
+                json!({"extraEnv": [{"name": "ENABLE_OUT_OF_SERVICE_TAINT", "valueFrom": unknown}]}),
+            ),
+            true,
+        ),
+        (node_mode(with(on.clone(), json!({"dryRun": true}))), false),
+        (queue_mode(no_wait.clone()), false),
+        (queue_mode(with(no_wait, on)), true),
+    ] {
+        let rights = granted(&Rendered::of(values.clone()).await);
+        for verb in ["list", "watch"] {
+            let right = format!("{verb} volumeattachments.storage.k8s.io");
+            assert_eq!(rights.contains(&right), watches, "{values}");
+        }
+    }
 }
 
 #[tokio::test]
@@ -62,7 +96,10 @@ async fn only_its_own_lease_may_be_updated() {
 async fn pods_of_nth_that_outlive_the_upgrade_can_keep_their_verbs() {
     let on_delete = json!({"updateStrategy": {"type": "OnDelete"}});
     for (release, values, kept) in [
-        (NTH, json!({}), false),
+        (NTH, json!({}), true),
+        (NTH, json!({"dryRun": true}), false),
+        (NTH, json!({"rbac": {"keepNthVerbs": false}}), false),
+        ("lifeboat", json!({}), false),
         (NTH, json!({"rbac": {"keepNthVerbs": true}}), true),
         (NTH, on_delete.clone(), true),
         ("lifeboat", on_delete, false),

@@ -78,20 +78,74 @@ async fn every_value_reaches_its_setting_whether_or_not_it_is_quoted() {
     }
 }
 
-/// The binary does not print these.
 #[tokio::test]
-async fn secret_values_reach_their_variables() {
-    let rows = [
-        ("webhookURL", "WEBHOOK_URL", "http://127.0.0.1:2/hook"),
-        ("webhookHeaders", "WEBHOOK_HEADERS", r#"{"Content-type":"text/plain"}"#),
-        ("webhookProxy", "WEBHOOK_PROXY", "tcp://127.0.0.1:3"),
-        ("awsAccessKeyID", "AWS_ACCESS_KEY_ID", "id"),
-        ("awsSecretAccessKey", "AWS_SECRET_ACCESS_KEY", "key"),
+async fn a_setting_whose_absence_matters_is_written_only_if_it_is_set() {
+    let names = [
+        "DELETE_LOCAL_DATA",
+        "HEARTBEAT_INTERVAL",
+        "HEARTBEAT_UNTIL",
+        "CHECK_TAG_BEFORE_DRAINING",
+        "LAST_CALL",
+        "MAX_ADVISORY_NODES",
+        "LIFECYCLE_HOOK_NAMES",
     ];
-    let chart = Rendered::of(queue_mode(rows.iter().map(|row| (row.0, row.2)).collect())).await;
-    for (_, name, value) in rows {
+    let (node, queue) =
+        tokio::join!(Rendered::of(node_mode(json!({}))), Rendered::of(queue_mode(json!({}))));
+    let plain = |mode| Rendered(objects_in(&read(&format!("deploy/{mode}/lifeboat.yaml"))));
+    for chart in [&node, &queue, &plain("node"), &plain("queue")] {
+        for name in names {
+            assert!(variable(chart, name).is_empty(), "{name} in {}", chart.container());
+        }
+    }
+    let defaults = [
+        r#"drain.delete_local_data = "auto""#,
+        r#"drain.last_call = "hooks""#,
+        r#"drain.max_advisory_nodes = "10%""#,
+        r#"queue.check_tag = "auto""#,
+        r#"queue.heartbeat_interval = "auto""#,
+    ];
+    assert_settings(&queue, &defaults).await;
+    // The older name applies only once the newer one is emptied, so it cannot turn the check off.
+    let older_name = Rendered::of(queue_mode(json!({"checkASGTagBeforeDraining": false}))).await;
+    assert_settings(&older_name, &defaults).await;
+
+    let older = json!({"deleteLocalData": true, "heartbeatInterval": -1, "heartbeatUntil": -1, "checkTagBeforeDraining": true});
+    let chart = Rendered::of(queue_mode(older.clone())).await;
+    for (name, value) in names.iter().zip(["true", "-1", "-1", "true"]) {
         assert_eq!(variable(&chart, name), [value]);
     }
+    assert_settings(&chart, &["drain.delete_local_data = true", "queue.heartbeat_interval = -1"])
+        .await;
+
+    // A copy of NTH's values.yaml has those four, and does not contradict `config`.
+    let config = json!({
+        "drain": {"delete_local_data": false, "max_advisory_nodes": "25%"},
+        "queue": {"heartbeat_interval": 40, "heartbeat_until": 90},
+    });
+    let chart = Rendered::of(queue_mode(with(older, json!({"config": config})))).await;
+    let expected = [
+        "drain.delete_local_data = false",
+        r#"drain.max_advisory_nodes = "25%""#,
+        r#"queue.heartbeat_interval = "40s""#,
+    ];
+    assert_settings(&chart, &expected).await;
+}
+
+#[tokio::test]
+async fn hook_names_are_a_list_or_text_with_commas() {
+    for names in [json!(["drain", "join"]), json!("drain,join")] {
+        for values in [
+            json!({"lifecycleHookNames": names}),
+            json!({"config": {"queue": {"hook_names": names}}}),
+        ] {
+            let settings = Rendered::of(queue_mode(values.clone())).await.settings().await;
+            let line =
+                settings.iter().find(|line| line.starts_with("queue.hook_names = ")).unwrap();
+            assert!(line.contains("drain") && line.contains("join"), "{values}: {line}");
+        }
+    }
+    let node = Rendered::of(node_mode(json!({"lifecycleHookNames": ["drain"]}))).await;
+    assert!(variable(&node, "LIFECYCLE_HOOK_NAMES").is_empty());
 }
 
 #[tokio::test]

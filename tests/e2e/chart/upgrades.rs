@@ -2,7 +2,7 @@
 
 use super::*;
 
-const NTH_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/chart/nth");
+const EARLIER_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/chart/earlier");
 
 /// The flag that chooses how Helm 4 applies objects. Helm 3 has only the client side.
 async fn applying(server_side: &str) -> Option<String> {
@@ -85,6 +85,64 @@ async fn server_side_apply_takes_over_a_release_that_the_client_side_made() {
 #[tokio::test]
 async fn a_release_that_the_server_side_made_is_upgraded_and_rolled_back() {
     upgrade_and_roll_back(true, "true", "auto").await;
+}
+
+#[tokio::test]
+async fn pods_of_nth_keep_their_verbs_through_a_second_upgrade_while_the_first_is_stuck() {
+    let lab = Lab::shared().await;
+    linux_node(&lab, "a").await;
+    let release = Release::new(&lab, "spot");
+    release
+        .try_apply(NTH_CHART, &json!({"enableSqsTerminationDraining": true}), &[])
+        .await
+        .unwrap();
+    release.rolled_out().await;
+    let stuck = queue_mode(json!({"replicas": 1, "nodeSelector": {"lab/name": "nowhere"}}));
+    release.apply(&stuck).await;
+    eventually("a new pod waits beside NTH's", async || {
+        release.workload().await["status"]["replicas"] == 2
+    })
+    .await;
+    release.apply(&stuck).await;
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": release.workload().await["metadata"]["name"]},
+    });
+    assert!(lab.refresh(&role).await["rules"].to_string().contains("daemonsets"));
+}
+
+#[tokio::test]
+async fn an_earlier_release_leaves_neither_its_defaults_nor_its_secrets_in_the_pods() {
+    let upgrade = async |server_side| {
+        let lab = Lab::shared().await;
+        let release = Release::new(&lab, "lifeboat");
+        let config = json!({"webhook": {"proxy": "http://me:hush@127.0.0.1:1"}});
+        let values = node_mode(json!({"webhookURL": "http://127.0.0.1:1/hush", "config": config}));
+        let flag = applying(server_side).await;
+        release.try_apply(EARLIER_CHART, &values, flag.as_deref().as_slice()).await.unwrap();
+
+        let error = release.try_apply(CHART, &json!({}), &["--reuse-values"]).await.unwrap_err();
+        assert!(error.contains("--reset-then-reuse-values"), "{error}");
+        for flag in ["--reset-then-reuse-values", "--reuse-values"] {
+            release.try_apply(CHART, &json!({}), &[flag]).await.unwrap();
+            let workload = release.workload().await.to_string();
+            assert!(workload.contains("WEBHOOK_URL"), "{workload}");
+            assert!(
+                !workload.contains("hush") && !workload.contains("DELETE_LOCAL_DATA"),
+                "{workload}"
+            );
+            assert_eq!(
+                release
+                    .list("v1", "ConfigMap")
+                    .await
+                    .iter()
+                    .find(|it| it.to_string().contains("hush")),
+                None
+            );
+        }
+    };
+    tokio::join!(upgrade("false"), upgrade("true"));
 }
 
 #[tokio::test]
