@@ -224,7 +224,7 @@ settings! {
 
     /// Kubernetes Events.
     events: EventSettings {
-        /// Record each step as an Event.
+        /// Record each step as an Event, and not only the Warnings.
         enabled: bool = false, parse::switch, "emit-kubernetes-events", "EMIT_KUBERNETES_EVENTS";
         /// Annotations for each Event on a Node: `key=value,key=value`, or a table in the file.
         annotations: Pairs = Pairs::new(), parse::annotations,

@@ -248,7 +248,7 @@ async fn queue_mode_records_a_scale_in_with_what_ec2_says_of_the_instance() {
         ("account-id", "123456789012"),
         ("availability-zone", "us-east-1a"),
         ("instance-id", &node.instance),
-        ("instance-life-cycle", "on-demand"),
+        ("instance-life-cycle", "spot"),
         ("instance-type", "m5.large"),
         ("local-hostname", &node.name),
         ("local-ipv4", "192.0.2.10"),

@@ -98,7 +98,7 @@ async fn prometheus_scrapes_both_modes_and_answers_every_shipped_query() {
 
     scene.imds.spot("terminate", 20);
     aws.send(messages::hook(&aws.terminating(&worker.instance)));
-    aws.send(messages::spot(&untagged.instance));
+    aws.send(messages::rebalance(&untagged.instance));
     aws.send(messages::spot(&aws.add(Instance::default().unmanaged())));
     aws.send(messages::test_notification());
     aws.send(json!("nonsense"));

@@ -46,6 +46,8 @@ impl Cluster {
             .enable(&["TAINT_NODE", "EXCLUDE_FROM_LOAD_BALANCERS", "EMIT_KUBERNETES_EVENTS"])
             .enable(&["ENABLE_PROMETHEUS_SERVER"])
             .env("PROMETHEUS_SERVER_PORT", "0")
+            // Every advisory is expected to empty its node.
+            .env("MAX_ADVISORY_NODES", "0")
             .env("WEBHOOK_URL", self.webhook.url())
     }
 

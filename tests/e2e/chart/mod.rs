@@ -52,26 +52,6 @@ fn decoded(entry: &Value) -> String {
     String::from_utf8(serde_json::from_value::<ByteString>(entry.clone()).unwrap().0).unwrap()
 }
 
-/// The binary as this pod runs it. The lab mounts only ConfigMaps, so a mounted Secret becomes one.
-fn run_as(pod: &Value, sources: &[Value]) -> Launcher {
-    let (mut pod, mut sources) = (pod.clone(), sources.to_vec());
-    for volume in pod["spec"]["volumes"].as_array_mut().into_iter().flatten() {
-        let Some(mounted) = volume.get("secret").cloned() else { continue };
-        let metadata = json!({"name": mounted["secretName"]});
-        let named =
-            |it: &&Value| it["kind"] == "Secret" && it["metadata"]["name"] == metadata["name"];
-        let data = &sources.iter().find(named).expect("the mounted Secret")["data"];
-        let files: Value = items(&mounted["items"])
-            .map(|file| {
-                (file["path"].as_str().unwrap(), decoded(&data[file["key"].as_str().unwrap()]))
-            })
-            .collect();
-        sources.push(json!({"kind": "ConfigMap", "metadata": metadata, "data": files}));
-        volume["configMap"] = metadata;
-    }
-    Launcher::default().as_pod(&pod, &sources)
-}
-
 /// What the chart makes of some values, with no cluster.
 struct Rendered(Vec<Value>);
 
@@ -118,7 +98,7 @@ impl Rendered {
         let mut pod = self.pod().clone();
         pod["metadata"] = json!({"name": "lifeboat-0", "namespace": "ops"});
         pod["spec"]["nodeName"] = json!("worker");
-        run_as(&pod, &self.0)
+        Launcher::default().as_pod(&pod, &self.0)
     }
 
     /// The settings as the binary reads them, each as `section.key = value`.
@@ -185,7 +165,7 @@ impl<'a> Release<'a> {
 
     async fn lifeboat(&self, pod: &Value, account: &Account) -> Launcher {
         let (maps, secrets) = tokio::join!(self.list("v1", "ConfigMap"), self.list("v1", "Secret"));
-        run_as(pod, &[maps, secrets].concat()).account(account)
+        Launcher::default().as_pod(pod, &[maps, secrets].concat()).account(account)
     }
 
     /// The lab's only Deployment or DaemonSet.

@@ -43,6 +43,11 @@ impl Fleet {
         Launcher::default().on_queue(&self.aws.url(), &self.aws.queue_url()).account(&self.account)
     }
 
+    /// For a test in which several advisories must be acted on at once.
+    fn uncapped(&self) -> Launcher {
+        self.lifeboat().env("MAX_ADVISORY_NODES", "0")
+    }
+
     fn kubelet(&self) -> &Kubelets {
         &self.lab.kubelets
     }

@@ -21,7 +21,7 @@ async fn events_reach_their_nodes_through_eventbridge_and_a_standard_or_fifo_que
         let advised = node("rebalance", Instance::MANAGED_TAG).await;
         let retired = node("health", Instance::MANAGED_TAG).await;
         let untagged = node("untagged", "other").await;
-        let lifeboat = fleet.lifeboat().on_queue(moto.url(), &queue).start().await;
+        let lifeboat = fleet.uncapped().on_queue(moto.url(), &queue).start().await;
 
         for event in [
             rebalance(&untagged.instance),

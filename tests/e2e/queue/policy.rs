@@ -53,7 +53,7 @@ async fn each_pool_gets_its_own_action_and_a_hook_that_needs_no_drain_is_complet
         { node_selector = "pool in (ignored, told, soft, closed)", action = "cordon" },
     ]"#;
     let settings = format!("{rules}\n{}", target("cloudevents", &receiver, ""));
-    let _lifeboat = with_settings(fleet.lifeboat(), &settings).start().await;
+    let _lifeboat = with_settings(fleet.uncapped(), &settings).start().await;
 
     fleet.aws.send_all([&ignored, &soft, &closed].map(|node| rebalance(&node.instance)));
     fleet.aws.send(health(REBOOT, &[&told.instance, &other.instance]));
@@ -94,7 +94,7 @@ async fn lead_times_and_expiries_outlive_their_messages_and_a_restart() {
         { kinds = ["maintenance"], codes = ["*REBOOT*"], action = "drain", lead_time = "1h" },
         { kinds = ["rebalance"], action = "cordon", expire_after = "1h" },
     ]"#;
-    let launcher = with_settings(fleet.lifeboat(), rules).enable(ALL_MARKS);
+    let launcher = with_settings(fleet.uncapped(), rules).enable(ALL_MARKS);
     let lifeboat = launcher.start().await;
 
     let (reboot, soon) = (health(REBOOT, &[&distant.instance]), from_now(15));

@@ -26,7 +26,7 @@ async fn every_kind_of_interruption_drains_its_node_in_any_envelope() {
         let node = nodes.iter().find(|node| node.name.ends_with(state)).unwrap();
         fleet.aws.set_state(&node.instance, state);
     }
-    let lifeboat = fleet.lifeboat().enable(&["TAINT_NODE"]).start().await;
+    let lifeboat = fleet.uncapped().enable(&["TAINT_NODE"]).start().await;
 
     fleet.aws.send_all(kinds.iter().zip(&nodes).map(|((_, make, _), node)| make(&node.instance)));
     let entities = [&by_id.instance, "vol-0123456789abcdef0", &instance_arn(&by_arn.instance)];
@@ -102,7 +102,7 @@ async fn a_node_loses_its_marks_when_its_maintenance_is_closed_or_it_reboots() {
     let fleet = Fleet::new().await;
     let (closed, rebooted) = tokio::join!(fleet.busy("closed"), fleet.busy("rebooted"));
     let before = tokio::join!(closed.view(), rebooted.view());
-    let launcher = fleet.lifeboat().enable(ALL_MARKS);
+    let launcher = fleet.uncapped().enable(ALL_MARKS);
     let lifeboat = launcher.start().await;
     let stop = health("AWS_EC2_INSTANCE_STOP_SCHEDULED", &[&closed.instance]);
     let reboot = health("AWS_EC2_INSTANCE_REBOOT_MAINTENANCE_SCHEDULED", &[&rebooted.instance]);

@@ -18,12 +18,12 @@ impl Launcher {
         let mut mounts = Vec::new();
         for mount in items(&container["volumeMounts"]) {
             let volume = items(&pod["spec"]["volumes"]).find(|it| it["name"] == mount["name"]);
-            let name = &volume.expect("the mount's volume")["configMap"]["name"];
+            let volume = volume.expect("the mount's volume");
             let path = text(&mount["mountPath"]);
             let dir = root.join(path.trim_start_matches('/'));
             fs::create_dir_all(&dir).expect("a mount point");
-            for (file, content) in data(sources, "ConfigMap", name).as_object().expect("data") {
-                fs::write(dir.join(file), text(content)).expect("a mounted file");
+            for (file, content) in files(volume, sources) {
+                fs::write(dir.join(file), content).expect("a mounted file");
             }
             mounts.push(format!("{path}/"));
         }
@@ -46,12 +46,25 @@ fn resolve(variable: &Value, pod: &Value, sources: &[Value]) -> String {
     match kind.as_str() {
         "fieldRef" => text(text(&from["fieldPath"]).split('.').fold(pod, |it, field| &it[field])),
         "configMapKeyRef" => text(entry("ConfigMap")),
-        "secretKeyRef" => {
-            let bytes: ByteString = serde_json::from_value(entry("Secret").clone()).expect("a key");
-            String::from_utf8(bytes.0).expect("a Secret that is text")
-        }
+        "secretKeyRef" => decoded(entry("Secret")),
         other => panic!("the lab does not resolve a {other}"),
     }
+}
+
+/// The name and text of each file in a ConfigMap or Secret volume.
+fn files(volume: &Value, sources: &[Value]) -> Vec<(String, String)> {
+    if let Some(secret) = volume.get("secret") {
+        let keys = data(sources, "Secret", &secret["secretName"]);
+        let file = |item: &Value| (text(&item["path"]), decoded(&keys[text(&item["key"])]));
+        return items(&secret["items"]).map(file).collect();
+    }
+    let keys = data(sources, "ConfigMap", &volume["configMap"]["name"]).as_object().expect("data");
+    keys.iter().map(|(name, content)| (name.clone(), text(content))).collect()
+}
+
+fn decoded(entry: &Value) -> String {
+    let bytes: ByteString = serde_json::from_value(entry.clone()).expect("a key");
+    String::from_utf8(bytes.0).expect("a Secret that is text")
 }
 
 fn data<'a>(sources: &'a [Value], kind: &str, name: &Value) -> &'a Value {
