@@ -95,7 +95,7 @@ pub struct Event {
     /// The same id that aws-node-termination-handler gives it.
     pub id: String,
     pub kind: Kind,
-    pub source: Source,
+    pub source: Channel,
     /// The spot action, the maintenance code, or the target or instance state, as AWS spells it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub code: String,
@@ -138,7 +138,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Source {
+pub enum Channel {
     Imds,
     Queue,
 }
@@ -156,7 +156,7 @@ pub enum Strength {
 
 impl Event {
     /// An event with none of the optional parts.
-    pub fn new(id: String, kind: Kind, source: Source, time: Timestamp) -> Self {
+    pub fn new(id: String, kind: Kind, source: Channel, time: Timestamp) -> Self {
         Self {
             id,
             kind,
@@ -235,7 +235,7 @@ impl Event {
         Self {
             code: if kind == Kind::Maintenance { "system-reboot" } else { "" }.into(),
             deadline: deadline.map(crate::clock::at),
-            ..Self::new(id.into(), kind, Source::Imds, crate::clock::at(0))
+            ..Self::new(id.into(), kind, Channel::Imds, crate::clock::at(0))
         }
     }
 }

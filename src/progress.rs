@@ -5,18 +5,18 @@ use std::time::Duration;
 use crate::cluster::{ApiError, Node};
 use crate::drain::Update;
 use crate::event::{HookOutcome, Machine};
-use crate::policy::Ruling;
-use crate::store::{Marks, News, Phase};
+use crate::policy::CaseDecision;
+use crate::store::{CaseChange, Marks, RecordedPhase};
 
 #[derive(Clone, Debug)]
 pub enum Progress {
-    Case(News),
+    Case(CaseChange),
     /// The same events call for something else now, because of the time or the Node.
     Reruled,
     /// The subject's machine is known, or better known.
     Described,
     /// A case was taken up from the Node's record, in this phase.
-    Reopened(Phase),
+    Reopened(RecordedPhase),
     /// The Node's record is of no use, and why.
     RecordIgnored(String),
     Marked {
@@ -96,8 +96,8 @@ pub enum Unclaimed {
 pub struct Subject<'a> {
     pub node_name: Option<&'a str>,
     pub instance: Option<&'a str>,
-    pub ruling: Option<&'a Ruling>,
-    pub phase: Phase,
+    pub decision: Option<&'a CaseDecision>,
+    pub phase: RecordedPhase,
     pub node: Option<&'a Node>,
     /// By the cordon, or by the taint that stands in for it.
     pub cordoned: bool,

@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::wire::{self, Wire};
 use super::{
     ApiError, Changes, Claim, Cluster, Freshness, Node, NodePatch, Page, Pod, Refusal, Scope,
-    Source, Version,
+    Version, Watchable,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -219,7 +219,7 @@ fn pod_path(pod: &Pod) -> String {
 }
 
 #[async_trait]
-impl<T: Wire> Source<T> for Api {
+impl<T: Wire> Watchable<T> for Api {
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError> {
         let parameters = match freshness {
             Freshness::Cached(version) => {

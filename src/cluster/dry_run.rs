@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::{
     ApiError, Attachment, Budget, Change, Changes, Claim, Cluster, Freshness, Node, NodePatch,
-    Page, Pod, Scope, Source, Version,
+    Page, Pod, Scope, Version, Watchable,
 };
 
 pub struct DryRun {
@@ -51,7 +51,7 @@ impl DryRun {
 }
 
 #[async_trait]
-impl Source<Node> for DryRun {
+impl Watchable<Node> for DryRun {
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<Node>, ApiError> {
         let page: Page<Node> = self.real.list(scope, freshness).await?;
         Ok(Page {
@@ -83,7 +83,7 @@ impl Source<Node> for DryRun {
 macro_rules! read_through {
     ($($object:ty),*) => {$(
         #[async_trait]
-        impl Source<$object> for DryRun {
+        impl Watchable<$object> for DryRun {
             async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<$object>, ApiError> {
                 self.real.list(scope, freshness).await
             }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{ApiError, Change, Freshness, Scope, Source, Version};
+use super::{ApiError, Change, Freshness, Scope, Version, Watchable};
 use crate::backoff::Backoff;
 use crate::outage::{Dependency, Outage};
 
@@ -41,8 +41,8 @@ impl Renewal {
 }
 
 #[derive(Debug)]
-pub enum Seen<T> {
-    /// A list begins. Objects that it does not bring by [`Seen::Listed`] are gone.
+pub enum WatchEvent<T> {
+    /// A list begins. Objects that it does not bring by [`WatchEvent::Listed`] are gone.
     Listing,
     Put(T),
     Removed(T),
@@ -50,19 +50,19 @@ pub enum Seen<T> {
 }
 
 /// Keeps a view of one kind of object up to date until it is dropped.
-pub struct Follower<T> {
-    seen: mpsc::Receiver<Seen<T>>,
+pub struct ListWatch<T> {
+    seen: mpsc::Receiver<WatchEvent<T>>,
     _task: JoinSet<()>,
 }
 
-impl<T: Send + 'static> Follower<T> {
-    pub fn start(source: Arc<dyn Source<T>>, scope: Scope, what: &'static str) -> Self {
+impl<T: Send + 'static> ListWatch<T> {
+    pub fn start(source: Arc<dyn Watchable<T>>, scope: Scope, what: &'static str) -> Self {
         Self::renewed(Renewal::Often, source, scope, what)
     }
 
     pub fn renewed(
         renewal: Renewal,
-        source: Arc<dyn Source<T>>,
+        source: Arc<dyn Watchable<T>>,
         scope: Scope,
         what: &'static str,
     ) -> Self {
@@ -83,8 +83,8 @@ impl<T: Send + 'static> Follower<T> {
                     Watcher::start(source.clone(), scope.clone(), version, renewal, what);
                 while let Some(change) = watcher.next().await {
                     let seen = match change {
-                        Change::Put(object, _) => Seen::Put(object),
-                        Change::Removed(object, _) => Seen::Removed(object),
+                        Change::Put(object, _) => WatchEvent::Put(object),
+                        Change::Removed(object, _) => WatchEvent::Removed(object),
                         Change::Bookmark(_) => continue,
                     };
                     let _ = sender.send(seen).await;
@@ -95,7 +95,7 @@ impl<T: Send + 'static> Follower<T> {
     }
 
     /// Waits for ever on a follower that is not running. Safe to cancel.
-    pub async fn next(follower: &mut Option<Self>) -> Seen<T> {
+    pub async fn next(follower: &mut Option<Self>) -> WatchEvent<T> {
         if let Some(follower) = follower
             && let Some(seen) = follower.seen.recv().await
         {
@@ -106,18 +106,18 @@ impl<T: Send + 'static> Follower<T> {
 }
 
 async fn list<T>(
-    source: &dyn Source<T>,
+    source: &dyn Watchable<T>,
     scope: &Scope,
-    sender: &mpsc::Sender<Seen<T>>,
+    sender: &mpsc::Sender<WatchEvent<T>>,
 ) -> Result<Version, ApiError> {
     let mut page = source.list(scope, Freshness::Latest { limit: Some(PAGE_SIZE) }).await?;
-    let _ = sender.send(Seen::Listing).await;
+    let _ = sender.send(WatchEvent::Listing).await;
     loop {
         for object in page.items {
-            let _ = sender.send(Seen::Put(object)).await;
+            let _ = sender.send(WatchEvent::Put(object)).await;
         }
         let Some(token) = page.next else {
-            let _ = sender.send(Seen::Listed).await;
+            let _ = sender.send(WatchEvent::Listed).await;
             return Ok(page.version);
         };
         page = source.list(scope, Freshness::Continued { limit: PAGE_SIZE, token }).await?;
@@ -132,7 +132,7 @@ pub struct Watcher<T> {
 
 impl<T: Send + 'static> Watcher<T> {
     pub fn start(
-        source: Arc<dyn Source<T>>,
+        source: Arc<dyn Watchable<T>>,
         scope: Scope,
         mut version: Version,
         renewal: Renewal,

@@ -25,11 +25,11 @@ pub use api::{Api, ConnectError, without_secrets};
 pub use budget::Budget;
 pub use dry_run::DryRun;
 pub use error::{ApiError, Refusal};
-pub use follow::{Follower, Renewal, Seen, Watcher};
+pub use follow::{ListWatch, Renewal, WatchEvent, Watcher};
 pub use labels::Labels;
 pub use lease::Elector;
 pub use node::{Node, NodePatch, Taint, is_instance_id};
-pub use pod::{Controller, Phase, Pod, PodName};
+pub use pod::{Owner, Pod, PodName, PodPhase};
 pub use selector::{Selector, is_label_key, is_label_value};
 pub use survey::Filter;
 pub use volume::{Attachment, Claim};
@@ -86,7 +86,7 @@ pub type Changes<T> = BoxStream<'static, Result<Change<T>, ApiError>>;
 
 /// Lists and watches one kind of object.
 #[async_trait]
-pub trait Source<T>: Send + Sync {
+pub trait Watchable<T>: Send + Sync {
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError>;
     /// The server ends the stream after `span`; the caller opens the next one.
     async fn watch(
@@ -99,7 +99,9 @@ pub trait Source<T>: Send + Sync {
 
 /// Every call has a timeout and is made once. Retries belong to the caller, who knows the deadline.
 #[async_trait]
-pub trait Cluster: Source<Node> + Source<Pod> + Source<Budget> + Source<Attachment> {
+pub trait Cluster:
+    Watchable<Node> + Watchable<Pod> + Watchable<Budget> + Watchable<Attachment>
+{
     async fn get_node(&self, name: &str) -> Result<Node, ApiError>;
     async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<Node, ApiError>;
     /// The PersistentVolume that a claim is bound to.

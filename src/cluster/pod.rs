@@ -26,9 +26,9 @@ pub struct Pod {
     pub version: Version,
     pub node: String,
     pub labels: Labels,
-    pub controller: Option<Controller>,
+    pub controller: Option<Owner>,
     pub mirror: bool,
-    pub phase: Phase,
+    pub phase: PodPhase,
     pub ready: bool,
     pub priority: i32,
     /// Its own grace period, in seconds.
@@ -49,13 +49,13 @@ pub struct Pod {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Controller {
+pub struct Owner {
     pub kind: String,
     pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub enum Phase {
+pub enum PodPhase {
     Pending,
     #[default]
     Running,
@@ -71,12 +71,12 @@ impl Pod {
     }
 
     pub fn is_finished(&self) -> bool {
-        matches!(self.phase, Phase::Succeeded | Phase::Failed)
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
     /// The Eviction API consults no budget for the others.
     pub fn is_subject_to_budgets(&self) -> bool {
-        !self.is_finished() && self.phase != Phase::Pending && self.gone_by.is_none()
+        !self.is_finished() && self.phase != PodPhase::Pending && self.gone_by.is_none()
     }
 
     /// A ready pod of a ReplicaSet on the Node `node`, labelled `app` with its name up to a dash.
@@ -89,7 +89,7 @@ impl Pod {
             version: 1,
             node: "node".into(),
             labels: [("app", app)].into_iter().collect(),
-            controller: Some(Controller { kind: "ReplicaSet".into(), name: app.into() }),
+            controller: Some(Owner { kind: "ReplicaSet".into(), name: app.into() }),
             ready: true,
             grace: 30,
             ..Self::default()

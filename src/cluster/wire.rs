@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use super::error::Status;
 use super::{
-    ApiError, Attachment, Budget, Change, Claim, Controller, Node, Page, Phase, Pod, PodName,
-    Taint, Version, labels,
+    ApiError, Attachment, Budget, Change, Claim, Node, Owner, Page, Pod, PodName, PodPhase, Taint,
+    Version, labels,
 };
 
 /// A slim object and where the API keeps it.
@@ -99,7 +99,7 @@ pub struct Meta {
     #[serde(deserialize_with = "or_default")]
     labels: BTreeMap<String, String>,
     annotations: Annotations,
-    owner_references: Vec<Owner>,
+    owner_references: Vec<OwnerReference>,
     r#continue: Option<String>,
     remaining_item_count: usize,
 }
@@ -151,7 +151,7 @@ impl Annotations {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Owner {
+struct OwnerReference {
     kind: String,
     name: String,
     controller: bool,
@@ -267,7 +267,7 @@ struct Toleration {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct PodStatus {
-    phase: Phase,
+    phase: PodPhase,
     conditions: Vec<Condition>,
 }
 
@@ -298,7 +298,7 @@ impl Wire for Pod {
             version: meta.resource_version,
             node: spec.node_name,
             labels: meta.labels.into_iter().collect(),
-            controller: controller.map(|owner| Controller { kind: owner.kind, name: owner.name }),
+            controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name }),
             mirror: meta.annotations.mirror.is_some(),
             phase: status.phase,
             ready: is_ready(&status.conditions),

@@ -198,14 +198,14 @@ impl fmt::Display for Reason {
 mod tests {
     use super::*;
     use crate::clock::at;
-    use crate::cluster::{Controller, Phase};
+    use crate::cluster::{Owner, PodPhase};
 
     #[test]
     fn each_kind_of_pod_has_its_verdict() {
         use {Reason::*, Treatment::*};
         let pod = || Pod::example("web");
         let daemon = || Pod {
-            controller: Some(Controller { kind: "DaemonSet".into(), name: "d".into() }),
+            controller: Some(Owner { kind: "DaemonSet".into(), name: "d".into() }),
             ..pod()
         };
         let scratch = || Pod { has_empty_dir: true, ..pod() };
@@ -218,8 +218,8 @@ mod tests {
             (daemon(), false, Skip, DaemonSet),
             (Pod { has_empty_dir: true, gone_by: Some(at(0)), ..daemon() }, true, Skip, DaemonSet),
             (Pod { gone_by: Some(at(0)), ..scratch() }, true, Await, Terminating),
-            (Pod { phase: Phase::Succeeded, ..scratch() }, true, Evict, Finished),
-            (Pod { phase: Phase::Failed, controller: None, ..pod() }, false, Evict, Finished),
+            (Pod { phase: PodPhase::Succeeded, ..scratch() }, true, Evict, Finished),
+            (Pod { phase: PodPhase::Failed, controller: None, ..pod() }, false, Evict, Finished),
             (scratch(), false, Evict, EmptyDir),
             (scratch(), true, Protect, EmptyDir),
             (Pod { controller: None, ..pod() }, true, Evict, Unmanaged),

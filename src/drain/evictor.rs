@@ -9,13 +9,13 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::debug;
 
-use super::feed::{PodFeed, Sight};
+use super::feed::{PodChange, PodFeed};
 use super::node_drain::{Method, Request};
 use super::reply::Reply;
 use super::schedule::{Output, Schedule};
-use super::{DrainId, Options, Report, Terms, Update};
+use super::{DrainId, DrainTerms, Options, Report, Update};
 use crate::clock::Clock;
-use crate::cluster::{ApiError, Budget, Cluster, Follower, Scope};
+use crate::cluster::{ApiError, Budget, Cluster, ListWatch, Scope};
 
 /// The condition is a courtesy to Job controllers, and must not eat into the grace period.
 const CONDITION_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,8 +23,8 @@ const CONDITION_TIMEOUT: Duration = Duration::from_secs(1);
 pub type Updates = mpsc::UnboundedReceiver<(DrainId, String, Update)>;
 
 enum Command {
-    Start(DrainId, String, Terms),
-    Amend(DrainId, Terms),
+    Start(DrainId, String, DrainTerms),
+    Amend(DrainId, DrainTerms),
     Stop(DrainId),
     GiveUp(DrainId),
     Report(oneshot::Sender<BTreeMap<String, Report>>),
@@ -63,14 +63,14 @@ impl Drainer {
         (Self { commands, started: 0, _task: task }, updates)
     }
 
-    pub fn start(&mut self, node: &str, terms: Terms) -> DrainId {
+    pub fn start(&mut self, node: &str, terms: DrainTerms) -> DrainId {
         self.started += 1;
         let id = DrainId(self.started);
         self.send(Command::Start(id, node.into(), terms));
         id
     }
 
-    pub fn amend(&self, id: DrainId, terms: Terms) {
+    pub fn amend(&self, id: DrainId, terms: DrainTerms) {
         self.send(Command::Amend(id, terms));
     }
 
@@ -103,7 +103,7 @@ struct Evictor {
     disable_eviction: bool,
     schedule: Schedule,
     pods: Option<PodFeed>,
-    budgets: Option<Follower<Budget>>,
+    budgets: Option<ListWatch<Budget>>,
     requests: JoinSet<(Request, Reply)>,
     updates: mpsc::UnboundedSender<(DrainId, String, Update)>,
 }
@@ -121,8 +121,8 @@ impl Evictor {
                 Some(Ok((request, reply))) = self.requests.join_next() => {
                     self.schedule.answered(&request, reply, self.clock.now());
                 }
-                seen = Follower::next(&mut self.budgets) => self.schedule.see_budgets(seen),
-                sight = next_sight(&mut self.pods) => self.schedule.see_pods(sight),
+                seen = ListWatch::next(&mut self.budgets) => self.schedule.see_budgets(seen),
+                pod_change = next_pod_change(&mut self.pods) => self.schedule.see_pods(pod_change),
                 () = self.clock.sleep_until(wake) => {}
             }
             self.advance();
@@ -135,7 +135,7 @@ impl Evictor {
                 let cluster = &self.cluster;
                 if !self.disable_eviction {
                     self.budgets.get_or_insert_with(|| {
-                        Follower::start(cluster.clone(), Scope::All, "watching budgets")
+                        ListWatch::start(cluster.clone(), Scope::All, "watching budgets")
                     });
                 }
                 self.pods
@@ -188,7 +188,7 @@ impl Evictor {
     }
 }
 
-async fn next_sight(pods: &mut Option<PodFeed>) -> Sight {
+async fn next_pod_change(pods: &mut Option<PodFeed>) -> PodChange {
     match pods {
         Some(pods) => pods.next().await,
         None => std::future::pending().await,

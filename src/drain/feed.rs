@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::backoff::Backoff;
 use crate::cluster::{
-    ApiError, Change, Freshness, Page, Pod, Renewal, Scope, Source, Version, Watcher,
+    ApiError, Change, Freshness, Page, Pod, Renewal, Scope, Version, Watchable, Watcher,
 };
 use crate::outage::Outage;
 
@@ -21,7 +21,7 @@ const FENCE_WAIT: Duration = Duration::from_millis(500);
 const FENCE_GAP: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
-pub enum Sight {
+pub enum PodChange {
     /// `fresh` marks the answer to [`PodFeed::refresh`].
     List {
         node: String,
@@ -34,7 +34,7 @@ pub enum Sight {
     Current(String),
 }
 
-impl Sight {
+impl PodChange {
     pub fn node(&self) -> &str {
         match self {
             Self::List { node, .. } | Self::Current(node) => node,
@@ -62,7 +62,7 @@ struct Fence {
 
 /// Lives while any drain does.
 pub struct PodFeed {
-    source: Arc<dyn Source<Pod>>,
+    source: Arc<dyn Watchable<Pod>>,
     scope: Scope,
     nodes: BTreeSet<String>,
     /// Those whose list is still to come, so that the watch alone does not show all their pods.
@@ -83,7 +83,7 @@ pub struct PodFeed {
 }
 
 impl PodFeed {
-    pub fn new(source: Arc<dyn Source<Pod>>, scope: Scope) -> Self {
+    pub fn new(source: Arc<dyn Watchable<Pod>>, scope: Scope) -> Self {
         Self {
             source,
             scope,
@@ -126,11 +126,11 @@ impl PodFeed {
     }
 
     /// Safe to cancel.
-    pub async fn next(&mut self) -> Sight {
+    pub async fn next(&mut self) -> PodChange {
         loop {
             self.pass_fence();
             if let Some(node) = self.current.pop() {
-                return Sight::Current(node);
+                return PodChange::Current(node);
             }
             self.start_reads();
             let waiting = !self.queued.is_empty() && Instant::now() < self.retry_at;
@@ -140,14 +140,16 @@ impl PodFeed {
                 self.fence_due(),
             ];
             let wake = wake.into_iter().flatten().min();
-            let sight = tokio::select! {
+            let pod_change = tokio::select! {
                 biased;
                 Some(Ok((read, result))) = self.reads.join_next() => self.finish(read, result),
                 change = next_change(&mut self.watch) => self.change(change),
                 () = sleep_until(wake.unwrap_or(self.retry_at)), if wake.is_some() => None,
             };
-            if let Some(sight) = sight.filter(|sight| self.nodes.contains(sight.node())) {
-                return sight;
+            if let Some(pod_change) =
+                pod_change.filter(|pod_change| self.nodes.contains(pod_change.node()))
+            {
+                return pod_change;
             }
         }
     }
@@ -204,7 +206,7 @@ impl PodFeed {
         }
     }
 
-    fn finish(&mut self, read: Read, result: Result<Page<Pod>, ApiError>) -> Option<Sight> {
+    fn finish(&mut self, read: Read, result: Result<Page<Pod>, ApiError>) -> Option<PodChange> {
         let page = match result {
             Ok(page) => page,
             Err(error) => {
@@ -233,9 +235,9 @@ impl PodFeed {
                 } else {
                     self.queued.push_back(Read::View(node.clone()));
                 }
-                Some(Sight::List { node, page, fresh: false })
+                Some(PodChange::List { node, page, fresh: false })
             }
-            Read::Fresh(node) => Some(Sight::List { node, page, fresh: true }),
+            Read::Fresh(node) => Some(PodChange::List { node, page, fresh: true }),
             Read::Fence(nodes) => {
                 self.fencing = false;
                 self.fence = Some(Fence {
@@ -248,7 +250,7 @@ impl PodFeed {
         }
     }
 
-    fn change(&mut self, change: Option<Change<Pod>>) -> Option<Sight> {
+    fn change(&mut self, change: Option<Change<Pod>>) -> Option<PodChange> {
         let Some(change) = change else {
             self.watch = None;
             self.queued.retain(|read| !matches!(read, Read::View(_)));
@@ -264,8 +266,8 @@ impl PodFeed {
             fence.expires = Instant::now() + FENCE_WAIT;
         }
         match change {
-            Change::Put(pod, _) => Some(Sight::Put(pod)),
-            Change::Removed(pod, _) => Some(Sight::Removed(pod)),
+            Change::Put(pod, _) => Some(PodChange::Put(pod)),
+            Change::Removed(pod, _) => Some(PodChange::Removed(pod)),
             Change::Bookmark(_) => None,
         }
     }

@@ -5,9 +5,9 @@
 mod classify;
 mod evictor;
 mod feed;
-mod gates;
 mod node_drain;
 mod pace;
+mod pdbs;
 mod pod_rule;
 mod reply;
 mod schedule;
@@ -21,7 +21,7 @@ use jiff::Timestamp;
 
 pub use classify::{OwnPod, Reason, Rules, Treatment, Verdict, classify};
 pub use evictor::{Drainer, Updates};
-pub use pace::{Pace, Rate};
+pub use pace::{Rate, RateLimiter};
 pub use pod_rule::{Handling, PodRule};
 pub use reply::{Hold, Reply};
 
@@ -47,7 +47,7 @@ pub struct Options {
 
 /// What holds for one drain. A stronger signal changes it in flight.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Terms {
+pub struct DrainTerms {
     pub urgent: bool,
     /// When the machine is expected to go.
     pub deadline: Option<Timestamp>,
@@ -115,7 +115,7 @@ pub struct Report {
     /// Deleted at last call.
     pub deleted: usize,
     /// The pods that should have left, and have not.
-    pub left: Vec<(PodName, Stay)>,
+    pub left: Vec<(PodName, PendingReason)>,
     /// False while the node's pods could not be listed.
     pub listed: bool,
     /// Some pod on the node, even one that was meant to stay, has a persistent volume.
@@ -126,7 +126,7 @@ pub struct Report {
 
 /// Why a pod has not left.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stay {
+pub enum PendingReason {
     Protected(Reason),
     Spared(Reason),
     Held(Hold),
@@ -138,7 +138,7 @@ pub enum Stay {
     Abandoned,
 }
 
-impl fmt::Display for Stay {
+impl fmt::Display for PendingReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Protected(reason) => write!(f, "protected: {reason}"),

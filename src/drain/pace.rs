@@ -13,7 +13,7 @@ pub struct Rate {
 }
 
 #[derive(Debug)]
-pub struct Pace {
+pub struct RateLimiter {
     interval: Duration,
     /// How far ahead of the steady rate a burst may run.
     lead: Duration,
@@ -21,7 +21,7 @@ pub struct Pace {
     paid_until: Timestamp,
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn new(rate: Option<Rate>) -> Self {
         let interval =
             rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.max(1));

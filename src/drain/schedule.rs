@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::feed::Sight;
-use super::gates::Gates;
+use super::feed::PodChange;
 use super::node_drain::{NodeDrain, Request};
-use super::pace::Pace;
+use super::pace::RateLimiter;
+use super::pdbs::PdbTracker;
 use super::reply::Reply;
-use super::{DrainId, Options, Report, Terms, Update};
+use super::{DrainId, DrainTerms, Options, Report, Update};
 use crate::clock::Saturating;
-use crate::cluster::{Budget, Seen};
+use crate::cluster::{Budget, WatchEvent};
 use crate::timers::Timers;
 
 /// Knowing the budgets saves refusals, but is not worth more of the deadline than this.
@@ -38,11 +38,11 @@ pub struct Schedule {
     options: Arc<Options>,
     drains: BTreeMap<DrainId, NodeDrain>,
     by_node: HashMap<String, DrainId>,
-    gates: Gates,
+    pdbs: PdbTracker,
     /// Until when requests wait for the first list of budgets.
     budgets_due: Option<Timestamp>,
     rematch: bool,
-    pace: Pace,
+    pace: RateLimiter,
     in_flight: BTreeMap<DrainId, usize>,
     /// Drains that may have a request to make.
     ready: BTreeSet<Rank>,
@@ -56,11 +56,11 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(options: Options) -> Self {
         Self {
-            pace: Pace::new(options.rate),
+            pace: RateLimiter::new(options.rate),
             options: Arc::new(options),
             drains: BTreeMap::new(),
             by_node: HashMap::new(),
-            gates: Gates::default(),
+            pdbs: PdbTracker::default(),
             budgets_due: None,
             rematch: false,
             in_flight: BTreeMap::new(),
@@ -75,9 +75,9 @@ impl Schedule {
         self.drains.is_empty()
     }
 
-    pub fn start(&mut self, id: DrainId, node: String, terms: Terms, now: Timestamp) {
+    pub fn start(&mut self, id: DrainId, node: String, terms: DrainTerms, now: Timestamp) {
         if self.is_idle() {
-            (self.gates, self.budgets_due) = (Gates::default(), Some(now.plus(BUDGET_WAIT)));
+            (self.pdbs, self.budgets_due) = (PdbTracker::default(), Some(now.plus(BUDGET_WAIT)));
         }
         if let Some(earlier) = self.by_node.get(&node) {
             self.stop(*earlier);
@@ -87,7 +87,7 @@ impl Schedule {
         self.touch(id);
     }
 
-    pub fn amend(&mut self, id: DrainId, terms: Terms) {
+    pub fn amend(&mut self, id: DrainId, terms: DrainTerms) {
         if let Some(drain) = self.drains.get_mut(&id) {
             self.ready.remove(&rank(drain));
             self.paced.remove(&rank(drain));
@@ -106,48 +106,49 @@ impl Schedule {
 
     /// Stops a drain, and says how far it had come.
     pub fn give_up(&mut self, id: DrainId, now: Timestamp) -> Option<(String, Update)> {
-        let report = self.drains.get(&id)?.report(&self.gates, now);
+        let report = self.drains.get(&id)?.report(&self.pdbs, now);
         Some((self.stop(id)?, Update::GivenUp(report)))
     }
 
     pub fn reports(&self, now: Timestamp) -> BTreeMap<String, Report> {
-        let report = |drain: &NodeDrain| (drain.node.clone(), drain.report(&self.gates, now));
+        let report = |drain: &NodeDrain| (drain.node.clone(), drain.report(&self.pdbs, now));
         self.drains.values().map(report).collect()
     }
 
-    pub fn see_pods(&mut self, sight: Sight) {
-        let Some(drain) = self.by_node.get(sight.node()).and_then(|id| self.drains.get_mut(id))
+    pub fn see_pods(&mut self, pod_change: PodChange) {
+        let Some(drain) =
+            self.by_node.get(pod_change.node()).and_then(|id| self.drains.get_mut(id))
         else {
             return;
         };
-        match sight {
-            Sight::List { page, fresh, .. } => {
-                drain.list(page.items, page.version, &self.gates);
+        match pod_change {
+            PodChange::List { page, fresh, .. } => {
+                drain.list(page.items, page.version, &self.pdbs);
                 if fresh {
                     drain.confirm();
                 }
             }
-            Sight::Put(pod) => drain.put(pod, &self.gates),
-            Sight::Removed(pod) => drain.remove(&pod.uid),
-            Sight::Current(_) => drain.confirm(),
+            PodChange::Put(pod) => drain.put(pod, &self.pdbs),
+            PodChange::Removed(pod) => drain.remove(&pod.uid),
+            PodChange::Current(_) => drain.confirm(),
         }
         let id = drain.id;
         self.touch(id);
     }
 
-    pub fn see_budgets(&mut self, seen: Seen<Budget>) {
-        if matches!(seen, Seen::Listed) {
+    pub fn see_budgets(&mut self, seen: WatchEvent<Budget>) {
+        if matches!(seen, WatchEvent::Listed) {
             self.budgets_due = None;
         }
-        self.rematch |= self.gates.see(seen);
+        self.rematch |= self.pdbs.see(seen);
     }
 
     pub fn answered(&mut self, request: &Request, reply: Reply, now: Timestamp) {
         if let Some(count) = self.in_flight.remove(&request.drain).filter(|count| *count > 1) {
             self.in_flight.insert(request.drain, count - 1);
         }
-        if let Some((key, version)) = &request.gate {
-            self.gates.leave(key, *version, &reply, now);
+        if let Some((key, version)) = &request.pdb {
+            self.pdbs.leave(key, *version, &reply, now);
         }
         if let Some(drain) = self.drains.get_mut(&request.drain) {
             drain.answered(request, reply, now);
@@ -160,11 +161,11 @@ impl Schedule {
         self.budgets_due = self.budgets_due.filter(|due| now < *due);
         let mut due = self.timers.take_due(now);
         if self.budgets_due.is_none() && std::mem::take(&mut self.rematch) {
-            self.drains.values_mut().for_each(|drain| drain.rematch(&self.gates));
+            self.drains.values_mut().for_each(|drain| drain.rematch(&self.pdbs));
             due = self.drains.keys().copied().collect();
         }
         due.into_iter().for_each(|id| self.touch(id));
-        let woken = self.gates.take_woken(now);
+        let woken = self.pdbs.take_woken(now);
         self.ready.extend(woken.iter().filter_map(|id| self.drains.get(id)).map(rank));
         if self.pace.blocked_until(now).is_none() {
             self.ready.append(&mut self.paced);
@@ -178,7 +179,7 @@ impl Schedule {
 
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
         let unpaced = (!self.paced.is_empty()).then(|| self.pace.blocked_until(now).unwrap_or(now));
-        let wakes = [self.timers.next(), self.gates.next_probe(), self.budgets_due, unpaced];
+        let wakes = [self.timers.next(), self.pdbs.next_probe(), self.budgets_due, unpaced];
         wakes.into_iter().flatten().min()
     }
 
@@ -193,7 +194,7 @@ impl Schedule {
         while let Some(&first @ (.., id)) = self.ready.first() {
             if let Some(drain) = self.drains.get_mut(&id) {
                 let paced = !drain.terms.urgent && self.pace.blocked_until(now).is_some();
-                if let Some(request) = drain.pick(&mut self.gates, paced, now) {
+                if let Some(request) = drain.pick(&mut self.pdbs, paced, now) {
                     if !drain.terms.urgent {
                         self.pace.spend(now);
                     }
@@ -213,7 +214,7 @@ impl Schedule {
         let mut outputs = Vec::new();
         for id in std::mem::take(&mut self.changed) {
             let Some(drain) = self.drains.get_mut(&id) else { continue };
-            let review = drain.review(&self.gates, self.in_flight.contains_key(&id), now);
+            let review = drain.review(&self.pdbs, self.in_flight.contains_key(&id), now);
             outputs.extend(
                 review
                     .updates

@@ -28,7 +28,7 @@ pub struct Entry {
 
 type Answer = (Vec<String>, Timestamp, Result<Vec<Instance>, AwsError>);
 
-pub struct Directory {
+pub struct InstanceCache {
     compute: Arc<dyn Compute>,
     clock: Clock,
     tag: ManagedTag,
@@ -48,7 +48,7 @@ pub struct Directory {
     outage: Outage,
 }
 
-impl Directory {
+impl InstanceCache {
     pub fn new(compute: Arc<dyn Compute>, tag: ManagedTag, clock: Clock) -> Self {
         Self {
             compute,

@@ -12,7 +12,7 @@ use crate::cluster::Node;
 const REMEMBERED: Duration = Duration::from_secs(3 * 3600);
 
 #[derive(Debug, Default)]
-pub struct Members {
+pub struct NodeIndex {
     /// The names of each instance's Nodes. A machine that was renamed can have two.
     by_instance: HashMap<String, Vec<String>>,
     /// The hostname label of each Node that has no provider ID.
@@ -20,7 +20,7 @@ pub struct Members {
     departed: HashMap<String, Timestamp>,
 }
 
-impl Members {
+impl NodeIndex {
     /// Returns whether the Node's instance is new here.
     pub fn add(&mut self, node: &Node) -> bool {
         if node.provider_id.is_empty() {
@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_provider_id_wins_over_a_dns_name() {
-        let mut members = Members::default();
+        let mut members = NodeIndex::default();
         members.add(&node("ip-10-0-0-1", "", true));
         members.add(&node("ip-10-0-0-2.ec2.internal", "i-00000000", true));
         assert_eq!(members.node_of(ID, Some("ip-10-0-0-1.ec2.internal")), Some("ip-10-0-0-1"));
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn an_instance_departs_with_its_last_node_and_is_later_forgotten() {
-        let mut members = Members::default();
+        let mut members = NodeIndex::default();
         let (old, new) = (node("old", ID, false), node("new", ID, true));
         assert!(members.add(&new) && !members.add(&old));
         assert_eq!(members.node_of(ID, None), Some("new"));

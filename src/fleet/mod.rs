@@ -22,20 +22,20 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use census::Census;
-use directory::Directory;
+use directory::InstanceCache;
 pub use expiry::Heartbeats;
 use hook::Lifecycle;
 pub use hook::Options as HookOptions;
 pub use hook_owner::HookOwner;
 use hooks::{HookNews, Hooks};
-use members::Members;
+use members::NodeIndex;
 pub use ownership::ManagedTag;
 use roll::Roll;
 use ticket::Ticket;
 
 use crate::aws::{Compute, LifecycleAction, Queue};
 use crate::clock::{Clock, Saturating};
-use crate::cluster::{Cluster, Node, Scope, Seen};
+use crate::cluster::{Cluster, Node, Scope, WatchEvent};
 use crate::event::{HookOutcome, Notice, Signal};
 use crate::handler::{self, Driver, Handler, Stopped};
 use crate::monitor::queue::{self, Arrival, Disposal, Inbox, MessageId};
@@ -76,10 +76,10 @@ pub struct Fleet {
     options: Options,
     handler: Handler,
     roll: Roll,
-    members: Members,
+    members: NodeIndex,
     /// The groups that have had a Node in this cluster.
     groups: HashSet<String>,
-    directory: Directory,
+    directory: InstanceCache,
     /// Empty until the Nodes are known.
     census: Census,
     hooks: Hooks,
@@ -128,9 +128,9 @@ impl Fleet {
         let mut fleet = Self {
             roll: Roll::start(cluster.clone(), clock.now()),
             handler: Handler::new(cluster, listener, clock, options.handler.clone(), Scope::All),
-            members: Members::default(),
+            members: NodeIndex::default(),
             groups: HashSet::new(),
-            directory: Directory::new(compute.clone(), options.managed_tag.clone(), clock),
+            directory: InstanceCache::new(compute.clone(), options.managed_tag.clone(), clock),
             hooks: Hooks::new(Lifecycle::new(compute, options.hooks.clone(), clock)),
             census: stream::empty().boxed(),
             inbox: None,
@@ -174,14 +174,14 @@ impl Fleet {
         heartbeats
     }
 
-    fn see(&mut self, seen: Seen<Node>) {
+    fn see(&mut self, seen: WatchEvent<Node>) {
         match seen {
-            Seen::Listing => {
+            WatchEvent::Listing => {
                 self.roll.begin(self.handler.nodes().map(|node| node.name.clone()).collect())
             }
-            Seen::Put(node) => self.put(node),
-            Seen::Removed(node) => self.remove(&node.name),
-            Seen::Listed => {
+            WatchEvent::Put(node) => self.put(node),
+            WatchEvent::Removed(node) => self.remove(&node.name),
+            WatchEvent::Listed => {
                 self.roll.end(self.edges.clock.now()).iter().for_each(|name| self.remove(name));
                 self.touch_all();
                 if self.inbox.is_none() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::clock::Saturating;
-use crate::cluster::{Cluster, Follower, Node, Scope, Seen};
+use crate::cluster::{Cluster, ListWatch, Node, Scope, WatchEvent};
 
 /// Between lists that can wait: five minutes for 5,000 Nodes, whose list is 50 MB. That is no more
 /// than the watch brings, as each kubelet reports once in five minutes.
@@ -32,7 +32,7 @@ struct Call {
 
 pub struct Roll {
     cluster: Arc<dyn Cluster>,
-    follower: Option<Follower<Node>>,
+    follower: Option<ListWatch<Node>>,
     call: Option<Call>,
     /// A Node that is not known did not exist at this time.
     complete_as_of: Timestamp,
@@ -54,8 +54,8 @@ impl Roll {
     }
 
     /// Safe to cancel.
-    pub async fn next(&mut self) -> Seen<Node> {
-        Follower::next(&mut self.follower).await
+    pub async fn next(&mut self) -> WatchEvent<Node> {
+        ListWatch::next(&mut self.follower).await
     }
 
     /// Whether the Nodes are known as of `since`. If not, they are listed when the need allows.
@@ -75,7 +75,7 @@ impl Roll {
 
     fn call(&mut self, asked: Timestamp) {
         self.call = Some(Call { asked, absent: BTreeSet::new(), present: 0 });
-        self.follower = Some(Follower::start(self.cluster.clone(), Scope::All, "watching Nodes"));
+        self.follower = Some(ListWatch::start(self.cluster.clone(), Scope::All, "watching Nodes"));
     }
 
     /// A list begins, whether it was called for or the watch lost its place.

@@ -7,7 +7,7 @@ use super::marks::{
     LOAD_BALANCER_VALUE, UNCORDON_AFTER_REBOOT,
 };
 use crate::cluster::Node;
-use crate::event::{Event, Kind, Source};
+use crate::event::{Channel, Event, Kind};
 use crate::store::{Marks, Record};
 
 /// The record that Lifeboat would have written in its place.
@@ -17,7 +17,12 @@ pub fn adopt(node: &Node, booted_at: Timestamp) -> Option<Record> {
     let event = Event {
         // The labels do not say which restart it is. IMDS will, if it is still to come.
         code: "instance-reboot".into(),
-        ..Event::new(node.labels.get(EVENT_ID_LABEL)?.into(), Kind::Maintenance, Source::Imds, time)
+        ..Event::new(
+            node.labels.get(EVENT_ID_LABEL)?.into(),
+            Kind::Maintenance,
+            Channel::Imds,
+            time,
+        )
     };
     let is_its_label = |&(key, value): &(&str, &str)| {
         LABELS.contains(&key) && (key != LOAD_BALANCER_LABEL || value == LOAD_BALANCER_VALUE)

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::cluster::{Node, NodePatch, Taint};
-use crate::event::{Event, Kind, Source, Strength};
-use crate::policy::{Action, Ruling};
-use crate::store::{Marks, Phase, Record};
+use crate::event::{Channel, Event, Kind, Strength};
+use crate::policy::{Action, CaseDecision};
+use crate::store::{Marks, Record, RecordedPhase};
 
 // These names are aws-node-termination-handler's, since tolerations and alerts refer to them.
 pub const EVENT_ID_LABEL: &str = "aws-node-termination-handler/event-id";
@@ -50,7 +50,7 @@ impl Options {
 /// How far the case has come.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stage {
-    pub phase: Phase,
+    pub phase: RecordedPhase,
     /// Nobody else had cordoned the Node.
     pub cordon_is_ours: bool,
     /// No volume can be written to any more, so detaching them by force is safe.
@@ -67,22 +67,23 @@ pub struct Parts {
     pub record: bool,
 }
 
-pub fn wanted(ruling: &Ruling, stage: Stage, options: &Options) -> Marks {
-    let cordoned = stage.phase > Phase::Noted;
+pub fn wanted(decision: &CaseDecision, stage: Stage, options: &Options) -> Marks {
+    let cordoned = stage.phase > RecordedPhase::Noted;
     let stand_in = options.cordon_taint.clone().filter(|_| cordoned && !stage.needs_real_cordon);
     let mut marks = Marks {
         cordon: cordoned && stand_in.is_none(),
         taints: stand_in.into_iter().collect(),
         ..Marks::default()
     };
-    let draining = stage.phase >= Phase::Draining;
+    let draining = stage.phase >= RecordedPhase::Draining;
     // `NoExecute` evicts by itself, so it waits for the node's turn like any eviction.
     let effect = options
         .taint_effect
-        .filter(|effect| *effect != "NoExecute" || draining || ruling.action < Action::Drain);
-    let released = stage.volumes_released || ruling.events.iter().any(|event| event.confirmed_off);
+        .filter(|effect| *effect != "NoExecute" || draining || decision.action < Action::Drain);
+    let released =
+        stage.volumes_released || decision.events.iter().any(|event| event.confirmed_off);
     let cordoning = || {
-        ruling
+        decision
             .each()
             .filter(|(_, action)| cordoned && *action >= Action::Cordon)
             .map(|(event, _)| event)
@@ -90,13 +91,14 @@ pub fn wanted(ruling: &Ruling, stage: Stage, options: &Options) -> Marks {
     for (kind, key) in KIND_TAINTS {
         let hard =
             cordoning().find(|event| event.kind == kind && is_tainted_by_nth(event)).zip(effect);
-        let soft =
-            || ruling.each().find(|(event, action)| event.kind == kind && *action == Action::Taint);
+        let soft = || {
+            decision.each().find(|(event, action)| event.kind == kind && *action == Action::Taint)
+        };
         if let Some((event, effect)) = hard.or_else(|| Some((soft()?.0, "PreferNoSchedule"))) {
             marks.taints.push(Taint::new(key, &label_value(&event.id), effect));
         }
     }
-    if options.out_of_service && draining && released && ruling.strength() > Strength::Advisory {
+    if options.out_of_service && draining && released && decision.strength() > Strength::Advisory {
         marks.taints.push(Taint::new(OUT_OF_SERVICE_TAINT, "nodeshutdown", "NoExecute"));
     }
     if options.exclude_from_load_balancers && draining {
@@ -116,7 +118,7 @@ pub fn wanted(ruling: &Ruling, stage: Stage, options: &Options) -> Marks {
 
 fn is_tainted_by_nth(event: &Event) -> bool {
     match event.kind {
-        Kind::Maintenance => event.source == Source::Queue || event.restarts_machine(),
+        Kind::Maintenance => event.source == Channel::Queue || event.restarts_machine(),
         Kind::CapacityReservation | Kind::StateChange => false,
         Kind::Spot | Kind::ScaleIn | Kind::Rebalance => true,
     }

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::backoff::Backoff;
-use crate::cluster::{Attachment, Claim, Cluster, Follower, Scope, Seen};
+use crate::cluster::{Attachment, Claim, Cluster, ListWatch, Scope, WatchEvent};
 
 #[derive(Default)]
 struct View {
@@ -51,17 +51,17 @@ impl Volumes {
         let mut task = JoinSet::new();
         task.spawn(async move {
             let what = "watching volume attachments";
-            let mut follower = Some(Follower::<Attachment>::start(source, Scope::All, what));
+            let mut follower = Some(ListWatch::<Attachment>::start(source, Scope::All, what));
             loop {
-                let seen = Follower::next(&mut follower).await;
+                let seen = ListWatch::next(&mut follower).await;
                 let mut view = writer.view();
                 match seen {
-                    Seen::Listing => *view = View::default(),
-                    Seen::Put(attachment) => {
+                    WatchEvent::Listing => *view = View::default(),
+                    WatchEvent::Put(attachment) => {
                         drop(view.by_name.insert(attachment.name.clone(), attachment))
                     }
-                    Seen::Removed(attachment) => drop(view.by_name.remove(&attachment.name)),
-                    Seen::Listed => view.listed = true,
+                    WatchEvent::Removed(attachment) => drop(view.by_name.remove(&attachment.name)),
+                    WatchEvent::Listed => view.listed = true,
                 }
                 writer.changed.notify_waiters();
             }

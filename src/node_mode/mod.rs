@@ -10,7 +10,7 @@ pub use quota::LABEL as ADVISORY_LABEL;
 use quota::Quota;
 
 use crate::clock::Clock;
-use crate::cluster::{Cluster, Follower, Node, Renewal, Scope, Seen};
+use crate::cluster::{Cluster, ListWatch, Node, Renewal, Scope, WatchEvent};
 use crate::event::Signal;
 use crate::handler::{self, Driver, Handler, Seat, Stopped};
 use crate::policy::NodeLimit;
@@ -22,7 +22,7 @@ pub struct NodeMode {
     handler: Handler,
     signals: mpsc::Receiver<Signal>,
     /// Runs only during a case, so that an idle pod makes no requests.
-    follower: Option<Follower<Node>>,
+    follower: Option<ListWatch<Node>>,
     renewal: Renewal,
     advisory_cap: Option<NodeLimit>,
     quota: Option<Quota>,
@@ -39,10 +39,10 @@ impl Driver for NodeMode {
             worked = self.handler.work() => worked?,
             signal = self.signals.recv() => self.handler.signal(&self.name, signal.ok_or(Stopped("IMDS monitor"))?),
             granted = Quota::changed(&mut self.quota) => self.handler.set_seats(granted.into()),
-            seen = Follower::next(&mut self.follower) => match seen {
-                Seen::Put(node) => self.handler.see(node),
-                Seen::Removed(_) => self.handler.unsee(&self.name),
-                Seen::Listing | Seen::Listed => {}
+            seen = ListWatch::next(&mut self.follower) => match seen {
+                WatchEvent::Put(node) => self.handler.see(node),
+                WatchEvent::Removed(_) => self.handler.unsee(&self.name),
+                WatchEvent::Listing | WatchEvent::Listed => {}
             },
         }
         self.advance();
@@ -116,7 +116,7 @@ impl NodeMode {
             || self.follower.is_none()
         {
             let (cluster, scope) = (self.cluster.clone(), Scope::Node(self.name.clone()));
-            self.follower = Some(Follower::renewed(renewal, cluster, scope, "watching the Node"));
+            self.follower = Some(ListWatch::renewed(renewal, cluster, scope, "watching the Node"));
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::backoff::Backoff;
 use crate::cluster::{
-    ApiError, Cluster, Follower, Freshness, Node, NodePatch, Page, Renewal, Scope, Seen,
+    ApiError, Cluster, Freshness, ListWatch, Node, NodePatch, Page, Renewal, Scope, WatchEvent,
 };
 use crate::handler::Seat;
 use crate::outage::Outage;
@@ -74,7 +74,7 @@ impl Quota {
 /// The labelled Nodes.
 #[derive(Default)]
 struct Holders {
-    follower: Option<Follower<Node>>,
+    follower: Option<ListWatch<Node>>,
     names: BTreeSet<String>,
     listed: bool,
 }
@@ -83,11 +83,11 @@ impl Holders {
     /// Waits until the number of those besides `own` passes the test. Safe to cancel.
     async fn until(&mut self, own: &str, test: impl Fn(usize) -> bool) {
         while !(self.listed && test(self.names.len() - usize::from(self.names.contains(own)))) {
-            match Follower::next(&mut self.follower).await {
-                Seen::Listing => (self.names, self.listed) = (BTreeSet::new(), false),
-                Seen::Put(node) => _ = self.names.insert(node.name),
-                Seen::Removed(node) => _ = self.names.remove(&node.name),
-                Seen::Listed => self.listed = true,
+            match ListWatch::next(&mut self.follower).await {
+                WatchEvent::Listing => (self.names, self.listed) = (BTreeSet::new(), false),
+                WatchEvent::Put(node) => _ = self.names.insert(node.name),
+                WatchEvent::Removed(node) => _ = self.names.remove(&node.name),
+                WatchEvent::Listed => self.listed = true,
             }
         }
     }
@@ -163,7 +163,7 @@ impl Claimant {
         let (cap, Self { cluster, name, holders, .. }) = (self.limit.among(nodes), self);
         holders.follower.get_or_insert_with(|| {
             let (scope, what) = (Scope::Labelled(LABEL), "watching advisory cordons");
-            Follower::renewed(Renewal::Seldom, cluster.clone(), scope, what)
+            ListWatch::renewed(Renewal::Seldom, cluster.clone(), scope, what)
         });
         loop {
             holders.until(name, |others| others < cap).await;

@@ -1,6 +1,6 @@
 use super::*;
 use crate::clock::at;
-use crate::cluster::{Controller, Phase};
+use crate::cluster::{Owner, PodPhase};
 
 fn options() -> Options {
     Options { deadline: Duration::from_secs(120), last_call: true, ..Options::default() }
@@ -61,7 +61,7 @@ fn a_replica_elsewhere_counts_only_if_it_can_serve() {
     for useless in [
         Pod { ready: false, ..other() },
         Pod { gone_by: Some(at(5)), ..other() },
-        Pod { phase: Phase::Failed, ..other() },
+        Pod { phase: PodPhase::Failed, ..other() },
         on("", "web-3"),
     ] {
         assert_eq!(with(useless), ["all-replicas-here"]);
@@ -72,7 +72,7 @@ fn a_replica_elsewhere_counts_only_if_it_can_serve() {
 fn the_replica_sets_of_a_rollout_are_one_workload() {
     let of = |hash: &str, node: &str| Pod {
         labels: [("pod-template-hash", hash)].into_iter().collect(),
-        controller: Some(Controller { kind: "ReplicaSet".into(), name: format!("web-{hash}") }),
+        controller: Some(Owner { kind: "ReplicaSet".into(), name: format!("web-{hash}") }),
         ..on(node, hash)
     };
     assert!(codes(vec![of("old", "node"), of("new", "other")], vec![]).is_empty());
@@ -88,7 +88,7 @@ fn a_grace_period_is_judged_as_the_drain_would_apply_it() {
     for in_time in [
         Pod { grace: 120, ..slow() },
         Pod { gone_by: Some(at(60)), ..slow() },
-        Pod { phase: Phase::Succeeded, ..slow() },
+        Pod { phase: PodPhase::Succeeded, ..slow() },
         Pod { mirror: true, ..slow() },
     ] {
         assert!(codes(vec![in_time], vec![]).is_empty());

@@ -78,7 +78,7 @@ pub struct Decision {
 
 /// What to do about all of a case's events together.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ruling {
+pub struct CaseDecision {
     pub action: Action,
     /// The strongest event that calls for the action.
     pub lead: Event,
@@ -90,7 +90,7 @@ pub struct Ruling {
     pub last_call: Option<Timestamp>,
 }
 
-impl Ruling {
+impl CaseDecision {
     pub fn strength(&self) -> Strength {
         self.lead.kind.strength()
     }
@@ -151,7 +151,7 @@ impl Policy {
         events: impl Iterator<Item = &'a Event>,
         node: Option<&Node>,
         now: Timestamp,
-    ) -> Option<Ruling> {
+    ) -> Option<CaseDecision> {
         let decided = events.map(|event| (event.clone(), self.decide(event, node, now).action));
         let decided: Vec<_> = decided.filter(|(_, action)| *action > Action::Ignore).collect();
         let weight = |(event, action): &&(Event, Action)| {
@@ -172,7 +172,7 @@ impl Policy {
         let last_call =
             forcing.filter(|event| !event.doubted).filter_map(|event| event.deadline).min();
         let (events, actions) = decided.into_iter().unzip();
-        Some(Ruling { action, lead, events, actions, deadline, last_call })
+        Some(CaseDecision { action, lead, events, actions, deadline, last_call })
     }
 }
 

@@ -34,9 +34,10 @@ fn the_strongest_event_leads_and_only_its_deadline_has_a_last_call() {
         (vec![&rebalance, &later, &soon], Action::Drain, "soon", Some(60), None),
         (vec![&soon, &spot, &rebalance], Action::Drain, "spot", Some(120), Some(120)),
     ] {
-        let ruling = policy(Some(Strength::Urgent)).rule(events.into_iter(), None, at(0)).unwrap();
-        assert_eq!((ruling.action, &*ruling.lead.id), (action, lead));
-        assert_eq!((ruling.deadline, ruling.last_call), (deadline.map(at), last_call.map(at)));
+        let decision =
+            policy(Some(Strength::Urgent)).rule(events.into_iter(), None, at(0)).unwrap();
+        assert_eq!((decision.action, &*decision.lead.id), (action, lead));
+        assert_eq!((decision.deadline, decision.last_call), (deadline.map(at), last_call.map(at)));
     }
     assert_eq!(policy(None).rule([&spot].into_iter(), None, at(0)).unwrap().last_call, None);
 }

@@ -8,7 +8,7 @@ use tracing::{debug, error_span, info, warn};
 use crate::drain::{Reason, Report, Update};
 use crate::event::{Event, HookOutcome};
 use crate::progress::{Listener, Progress, Reading, Subject, Unclaimed};
-use crate::store::{Marks, News};
+use crate::store::{CaseChange, Marks};
 
 pub struct Log {
     /// The settings ask for DaemonSet pods to be evicted, which is never done.
@@ -21,14 +21,14 @@ impl Listener for Log {
         // At the highest level, so that the node is named whatever level is logged.
         let _case =
             error_span!("case", node = subject.node_name, instance = subject.instance).entered();
-        let ruling = subject.ruling;
+        let decision = subject.decision;
         match progress {
             Progress::Case(news) => {
-                case(news, ruling.map_or("ignore", |ruling| ruling.action.name()))
+                case(news, decision.map_or("ignore", |decision| decision.action.name()))
             }
             Progress::Described | Progress::Reopened(_) | Progress::Census { .. } => {}
             Progress::Reruled => info!(
-                action = ruling.map_or("ignore", |ruling| ruling.action.name()),
+                action = decision.map_or("ignore", |decision| decision.action.name()),
                 "the policy calls for another action"
             ),
             Progress::RecordIgnored(why) => {
@@ -56,8 +56,11 @@ impl Listener for Log {
                 if !cordoned {
                     warn!("draining without a cordon, so replacements may land on this node");
                 }
-                let deadline = ruling.and_then(|ruling| ruling.deadline).map(display);
-                info!(kind = ruling.map(|ruling| ruling.lead.kind.name()), deadline, "draining");
+                let deadline = decision.and_then(|decision| decision.deadline).map(display);
+                info!(
+                    kind = decision.map(|decision| decision.lead.kind.name()),
+                    deadline, "draining"
+                );
             }
             Progress::Drain(update) => self.drain(update),
             Progress::NodeDeleted { unfinished: false } => info!("the Node is gone; case closed"),
@@ -142,18 +145,18 @@ impl Log {
     }
 }
 
-fn case(news: &News, action: &str) {
+fn case(news: &CaseChange, action: &str) {
     let (event, message) = match news {
-        News::Raised(event) => (event, "interruption noticed"),
-        News::Resumed(event) => (event, "resuming from the Node's record"),
-        News::Rescheduled(event) => (event, "the deadline has moved"),
-        News::Contradicted(event) => {
+        CaseChange::Raised(event) => (event, "interruption noticed"),
+        CaseChange::Resumed(event) => (event, "resuming from the Node's record"),
+        CaseChange::Rescheduled(event) => (event, "the deadline has moved"),
+        CaseChange::Contradicted(event) => {
             return warn!(
                 id = event.id,
                 "EC2 or IMDS contradicts this spot warning, so no budget will be bypassed for it"
             );
         }
-        News::Ended(event, cause) => {
+        CaseChange::Ended(event, cause) => {
             return info!(kind = event.kind.name(), id = event.id, why = %cause, "interruption over");
         }
     };

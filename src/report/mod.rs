@@ -1,32 +1,32 @@
 //! Listens to progress and tells people. Nothing depends on it.
 
-mod bulletin;
 mod events;
 mod log;
 mod metrics;
 mod monitoring;
+mod notification;
 mod notify;
-mod stories;
 mod template;
+mod views;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use bulletin::Bulletin;
 use events::Events;
 pub use log::Log;
 use metrics::Metrics;
 use monitoring::Health;
 pub use monitoring::serve;
+pub use notification::Notification;
 use notify::Notifier;
 pub use notify::{PostFailure, SetupError, Target};
-use stories::Stories;
 #[cfg(any(test, fuzzing))]
 pub use template::fuzz::template as fuzz_template;
+use views::CaseViews;
 
 use crate::clock::Clock;
 use crate::cluster::Api;
 use crate::config::Settings;
-use crate::event::Source;
+use crate::event::Channel;
 use crate::progress::{Listener, Progress, Subject};
 
 /// Hands progress to every channel.
@@ -37,13 +37,13 @@ pub struct Reporter {
     metrics: Metrics,
     health: Health,
     notifier: Notifier,
-    stories: Mutex<Stories>,
+    views: Mutex<CaseViews>,
 }
 
 impl Reporter {
     pub fn new(settings: &Settings) -> Result<Arc<Self>, SetupError> {
         let metrics = Metrics::new(
-            if settings.queue.enabled { Source::Queue } else { Source::Imds },
+            if settings.queue.enabled { Channel::Queue } else { Channel::Imds },
             Clock::System.now(),
         );
         let notifier =
@@ -58,7 +58,7 @@ impl Reporter {
             metrics,
             health: Health::new(),
             notifier,
-            stories: Mutex::default(),
+            views: Mutex::default(),
         }))
     }
 
@@ -89,26 +89,26 @@ impl Reporter {
 
     /// The open cases are another replica's now.
     pub fn stand_down(&self) {
-        *self.stories() = Stories::default();
+        *self.views() = CaseViews::default();
         self.metrics.set_leading(false);
     }
 
-    fn stories(&self) -> MutexGuard<'_, Stories> {
-        self.stories.lock().unwrap_or_else(PoisonError::into_inner)
+    fn views(&self) -> MutexGuard<'_, CaseViews> {
+        self.views.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Listener for Reporter {
     fn hear(&self, subject: Subject<'_>, progress: &Progress) {
         self.log.hear(subject, progress);
-        let (mut stories, now) = (self.stories(), self.clock.now());
-        let story = subject.node_name.and_then(|name| stories.get(name));
-        self.metrics.hear(subject, progress, story, now);
-        let bulletins = stories.hear(subject, progress, now);
-        bulletins.iter().for_each(|bulletin| self.metrics.tell(bulletin));
-        self.events.iter().for_each(|events| events.hear(subject, progress, &bulletins));
-        for bulletin in bulletins {
-            self.notifier.tell(bulletin);
+        let (mut views, now) = (self.views(), self.clock.now());
+        let view = subject.node_name.and_then(|name| views.get(name));
+        self.metrics.hear(subject, progress, view, now);
+        let notifications = views.hear(subject, progress, now);
+        notifications.iter().for_each(|notification| self.metrics.tell(notification));
+        self.events.iter().for_each(|events| events.hear(subject, progress, &notifications));
+        for notification in notifications {
+            self.notifier.tell(notification);
         }
     }
 }

@@ -13,7 +13,7 @@ use super::table::{Object, Table};
 use super::world::{World, refusal};
 use crate::cluster::{
     ApiError, Attachment, Budget, Changes, Claim, Cluster, Freshness, Node, NodePatch, Page, Pod,
-    Scope, Source, Version,
+    Scope, Version, Watchable,
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(12);
@@ -100,7 +100,7 @@ macro_rules! stored {
 stored!(Node => nodes, Pod => pods, Budget => budgets, Attachment => attachments);
 
 #[async_trait]
-impl<T: Stored> Source<T> for Api {
+impl<T: Stored> Watchable<T> for Api {
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError> {
         self.call(|world| {
             let latest = world.version.get();

@@ -13,7 +13,7 @@ use super::api::Api;
 use super::scenario::{Happening, NODE, Scenario, meddle};
 use crate::clock::{Clock, Saturating, at};
 use crate::cluster::{Cluster, Node, Scope};
-use crate::drain::{Drainer, Terms, Update};
+use crate::drain::{DrainTerms, Drainer, Update};
 use crate::event::{Kind, Signal};
 use crate::handler::{self, Driver};
 use crate::node_mode::{ADVISORY_LABEL, NodeMode};
@@ -189,7 +189,7 @@ pub fn drainer(scenario: &Scenario) -> Outcome {
             let urgent = deadline.is_some();
             drainer.start(
                 &node.name,
-                Terms { urgent, deadline, last_call: deadline, ..Terms::default() },
+                DrainTerms { urgent, deadline, last_call: deadline, ..DrainTerms::default() },
             );
             unfinished.insert(node.name.clone());
             sleep(Duration::from_millis(fastrand::u64(..200))).await;

@@ -9,7 +9,7 @@ use super::faults::{Faults, Fuse};
 use super::wishes::{self, NOTICE, POOL_LABEL, POOLS, Wishes};
 use super::world::{Admission, THEIRS, World};
 use crate::clock::{Clock, Saturating, at};
-use crate::cluster::{Budget, Controller, Node, Phase, Pod, Taint};
+use crate::cluster::{Budget, Node, Owner, Pod, PodPhase, Taint};
 use crate::drain::{self, Rate, Rules};
 use crate::event::{Event, Kind, Signal, Strength};
 use crate::handler::{self, MarkOptions};
@@ -102,13 +102,13 @@ fn random_pod(id: usize, node: &str) -> Pod {
     let app = pick(&["free", "free", "web", "web", "web", "stuck", "twice"]);
     let pod = wishes::with_any_rule(pod(app, &id.to_string(), node));
     let pod = Pod { grace: pick(&[1, 10, 30, 300]), ..pod };
-    let daemon_set = Controller { kind: "DaemonSet".into(), name: "agent".into() };
+    let daemon_set = Owner { kind: "DaemonSet".into(), name: "agent".into() };
     match fastrand::u8(..14) {
         0 => Pod { controller: Some(daemon_set), ..pod },
         1 => Pod { mirror: true, ..pod },
         2 => Pod { priority: 2_000_000_000, ..pod },
         3 => Pod { has_empty_dir: true, has_local_data: true, ..pod },
-        4 => Pod { phase: Phase::Succeeded, ready: false, ..pod },
+        4 => Pod { phase: PodPhase::Succeeded, ready: false, ..pod },
         5 => Pod { controller: None, ..pod },
         6 => Pod { has_persistent_volume: true, ..pod },
         _ => pod,

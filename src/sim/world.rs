@@ -12,7 +12,9 @@ use super::breach::{Breach, Wrong};
 use super::table::Table;
 use super::wishes::{CORDON_TAINT, asks};
 use crate::clock::{Clock, Saturating};
-use crate::cluster::{ApiError, Attachment, Budget, Node, NodePatch, Phase, Pod, Refusal, Version};
+use crate::cluster::{
+    ApiError, Attachment, Budget, Node, NodePatch, Pod, PodPhase, Refusal, Version,
+};
 use crate::timers::Timers;
 
 /// The value of each taint and label that somebody else put on a Node.
@@ -311,7 +313,7 @@ impl World {
                 }
                 Chore::Finish(uid) => {
                     let Ok(pod) = self.pod(&uid) else { continue };
-                    self.put_pod(Pod { phase: Phase::Succeeded, ready: false, ..pod });
+                    self.put_pod(Pod { phase: PodPhase::Succeeded, ready: false, ..pod });
                 }
                 Chore::Bind(node) => {
                     self.late_pods.remove(&node).into_iter().for_each(|pod| self.put_pod(pod));

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Phase, Record};
+use super::{Record, RecordedPhase};
 use crate::clock::Saturating;
-use crate::event::{Event, Kind, Machine, Signal, Source, Strength};
+use crate::event::{Channel, Event, Kind, Machine, Signal, Strength};
 
 /// An event that IMDS stops listing, with no word of why, may be missing for a moment only.
 const LAPSE: Duration = Duration::from_secs(10);
@@ -18,7 +18,7 @@ const QUEUE_LAPSE: Duration = Duration::from_secs(3600);
 const VERIFICATION_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum News {
+pub enum CaseChange {
     Raised(Event),
     Resumed(Event),
     Rescheduled(Event),
@@ -68,7 +68,7 @@ struct Entry {
 
 impl Entry {
     fn new(event: Event, listing: Listing, finished_at: Option<Timestamp>) -> Self {
-        let seen_in_imds = listing == Listing::Listed && event.source == Source::Imds;
+        let seen_in_imds = listing == Listing::Listed && event.source == Channel::Imds;
         Self { event, listing, seen_in_imds, was_raised: true, finished_at }
     }
 
@@ -79,15 +79,15 @@ impl Entry {
     fn stands_for(&self, event: &Event) -> bool {
         // A finished event does not cover a later one of its kind.
         let is_new = match (event.source, event.kind) {
-            (Source::Imds, Kind::Spot) => self.event.id != event.id,
-            (Source::Imds, _) | (_, Kind::Maintenance | Kind::ScaleIn) => false,
-            (Source::Queue, _) => self.event.time < event.time,
+            (Channel::Imds, Kind::Spot) => self.event.id != event.id,
+            (Channel::Imds, _) | (_, Kind::Maintenance | Kind::ScaleIn) => false,
+            (Channel::Queue, _) => self.event.time < event.time,
         };
         self.event.is_about(event) && !(self.is_finished() && is_new)
     }
 
     fn lapses_at(&self) -> Option<Timestamp> {
-        if self.event.source == Source::Queue {
+        if self.event.source == Channel::Queue {
             // The message that closes maintenance is not sure to come.
             let ended = self.finished_at.or(self.event.window_end);
             return ended.map(|time| time.plus(QUEUE_LAPSE));
@@ -100,7 +100,7 @@ impl Entry {
     /// A restart does not call off a scale-in, or a spot deadline that lies ahead.
     fn outlasts_restart(&self, now: Timestamp) -> bool {
         match self.event.kind {
-            Kind::ScaleIn => self.event.source == Source::Imds || self.event.awaits_completion(),
+            Kind::ScaleIn => self.event.source == Channel::Imds || self.event.awaits_completion(),
             Kind::Spot | Kind::CapacityReservation => {
                 self.event.deadline.is_some_and(|deadline| now < deadline)
             }
@@ -119,7 +119,7 @@ pub struct Case {
     /// The node was emptied, and nothing has happened since that calls for another look.
     pub drained: bool,
     pub machine: Option<Box<Machine>>,
-    news: Vec<News>,
+    news: Vec<CaseChange>,
     changed: bool,
 }
 
@@ -134,7 +134,7 @@ impl Case {
     pub fn repeatable(&self) -> impl Iterator<Item = &Event> {
         let finished = self.entries.iter().filter(|entry| entry.is_finished() && entry.was_raised);
         finished.map(|entry| &entry.event).filter(|event| {
-            event.source == Source::Imds || event.kind.strength() == Strength::Advisory
+            event.source == Channel::Imds || event.kind.strength() == Strength::Advisory
         })
     }
 
@@ -148,7 +148,7 @@ impl Case {
     }
 
     /// What happened since the last call, if anything did that the record should show.
-    pub fn take_news(&mut self) -> Option<Vec<News>> {
+    pub fn take_news(&mut self) -> Option<Vec<CaseChange>> {
         std::mem::take(&mut self.changed).then(|| std::mem::take(&mut self.news))
     }
 
@@ -197,7 +197,7 @@ impl Case {
             let contradicted = !entry.seen_in_imds && (on_demand || unlisted);
             let was = std::mem::replace(&mut entry.event.doubted, contradicted);
             if contradicted && !was && !entry.is_finished() {
-                self.news.push(News::Contradicted(entry.event.clone()));
+                self.news.push(CaseChange::Contradicted(entry.event.clone()));
                 self.changed = true;
             }
         }
@@ -207,7 +207,7 @@ impl Case {
     pub fn unverified_until(&self) -> Option<Timestamp> {
         let is_unverified = |entry: &Entry| {
             (entry.event.kind, entry.listing) == (Kind::Spot, Listing::Unconfirmed)
-                && (entry.event.source == Source::Imds || self.machine.is_none())
+                && (entry.event.source == Channel::Imds || self.machine.is_none())
                 && !entry.is_finished()
         };
         let since = self.resumed_at.filter(|_| self.entries.iter().any(is_unverified))?;
@@ -217,7 +217,7 @@ impl Case {
     fn drop_stale(&mut self, now: Timestamp) {
         let start = self.last_start;
         self.finish(Cause::Restarted, now, |entry| {
-            entry.event.source == Source::Queue && Some(entry.event.time) < start
+            entry.event.source == Channel::Queue && Some(entry.event.time) < start
         });
         self.restart(|event| Some(event.time) < start, now);
     }
@@ -225,18 +225,18 @@ impl Case {
     fn raise(&mut self, event: Event) {
         let Some(entry) = self.entries.iter_mut().find(|entry| entry.stands_for(&event)) else {
             // In IMDS only these two carry a time of EC2's own; the others bear the time they were seen.
-            let dated =
-                event.source == Source::Queue || matches!(event.kind, Kind::Spot | Kind::Rebalance);
+            let dated = event.source == Channel::Queue
+                || matches!(event.kind, Kind::Spot | Kind::Rebalance);
             if !dated || Some(event.time) >= self.last_start {
                 self.drained &= event.kind.strength() == Strength::Advisory;
-                self.news.push(News::Raised(event.clone()));
+                self.news.push(CaseChange::Raised(event.clone()));
                 self.entries.push(Entry::new(event, Listing::Listed, None));
                 self.changed = true;
             }
             return;
         };
         entry.listing = Listing::Listed;
-        if event.source == Source::Imds
+        if event.source == Channel::Imds
             && !std::mem::replace(&mut entry.seen_in_imds, true)
             && event.kind == Kind::Spot
         {
@@ -246,7 +246,7 @@ impl Case {
         let merged = merge(&entry.event, event);
         if merged != entry.event && !entry.is_finished() {
             if merged.deadline != entry.event.deadline && merged.kind != Kind::StateChange {
-                self.news.push(News::Rescheduled(merged.clone()));
+                self.news.push(CaseChange::Rescheduled(merged.clone()));
             }
             entry.event = merged;
             self.changed = true;
@@ -256,7 +256,7 @@ impl Case {
     /// Takes up what an earlier process recorded.
     pub fn resume(&mut self, record: Record, now: Timestamp) {
         // A hook is completed only on this process's own sight of an empty node.
-        self.drained = record.phase == Phase::Drained
+        self.drained = record.phase == RecordedPhase::Drained
             && !self.is_open()
             && !record.events.iter().any(Event::awaits_completion);
         (self.boot_id, self.resumed_at) = (Some(record.boot_id), Some(now));
@@ -267,7 +267,7 @@ impl Case {
             // Only Auto Scaling can say when a hook expires, and whether it is ours.
             event.doubted = event.kind == Kind::ScaleIn && event.deadline.is_some();
             if !self.entries.iter().any(|entry| entry.stands_for(&event)) {
-                self.news.extend((!finished).then(|| News::Resumed(event.clone())));
+                self.news.extend((!finished).then(|| CaseChange::Resumed(event.clone())));
                 self.entries.push(Entry::new(event, Listing::Unconfirmed, finished.then_some(now)));
             }
         }
@@ -296,7 +296,7 @@ impl Case {
         }
         // Its message is gone, and the record has been seen to be of this boot.
         for entry in &mut self.entries {
-            if (entry.event.source, entry.event.kind) == (Source::Queue, Kind::Maintenance) {
+            if (entry.event.source, entry.event.kind) == (Channel::Queue, Kind::Maintenance) {
                 entry.listing = Listing::Listed;
             }
         }
@@ -336,7 +336,8 @@ impl Case {
     /// Forgets entries, so that they can be raised again.
     fn end(&mut self, cause: Cause, applies: impl Fn(&Entry) -> bool) {
         for entry in self.entries.extract_if(.., |entry| applies(entry)) {
-            self.news.extend((!entry.is_finished()).then_some(News::Ended(entry.event, cause)));
+            self.news
+                .extend((!entry.is_finished()).then_some(CaseChange::Ended(entry.event, cause)));
             self.changed = true;
         }
         self.close_if_over();
@@ -346,7 +347,7 @@ impl Case {
         for entry in self.entries.iter_mut().filter(|entry| !entry.is_finished() && applies(entry))
         {
             entry.finished_at = Some(now);
-            self.news.push(News::Ended(entry.event.clone(), cause));
+            self.news.push(CaseChange::Ended(entry.event.clone(), cause));
             self.changed = true;
         }
         self.close_if_over();
@@ -363,9 +364,9 @@ impl Case {
 fn merge(known: &Event, news: Event) -> Event {
     let earliest = known.deadline.into_iter().chain(news.deadline).min();
     match (known.kind, known.source) {
-        (Kind::Maintenance | Kind::ScaleIn, Source::Imds) => Event { time: known.time, ..news },
+        (Kind::Maintenance | Kind::ScaleIn, Channel::Imds) => Event { time: known.time, ..news },
         // The queue keeps no order.
-        (Kind::Maintenance, Source::Queue) if news.time >= known.time => {
+        (Kind::Maintenance, Channel::Queue) if news.time >= known.time => {
             Event { id: known.id.clone(), ..news }
         }
         (Kind::StateChange, _) if news.time >= known.time => Event {
@@ -375,7 +376,7 @@ fn merge(known: &Event, news: Event) -> Event {
             ..news
         },
         (Kind::Maintenance, _) => known.clone(),
-        (Kind::ScaleIn, Source::Queue) => {
+        (Kind::ScaleIn, Channel::Queue) => {
             let is_over = known.hook.as_ref().is_some_and(|hook| hook.outcome.is_some());
             let hook = if is_over { known.hook.clone() } else { news.hook };
             let is_ours = hook.as_ref().is_some_and(|hook| !hook.foreign);

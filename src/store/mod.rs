@@ -3,5 +3,5 @@
 mod case;
 mod record;
 
-pub use case::{Case, Cause, News};
-pub use record::{Marks, Phase, Record};
+pub use case::{Case, CaseChange, Cause};
+pub use record::{Marks, Record, RecordedPhase};

@@ -19,7 +19,7 @@ pub struct Record {
     instance: Option<String>,
     #[serde(rename = "bootID")]
     pub boot_id: String,
-    pub phase: Phase,
+    pub phase: RecordedPhase,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
     /// Events that are over, though their source may still list them.
@@ -30,7 +30,7 @@ pub struct Record {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Phase {
+pub enum RecordedPhase {
     /// Nothing keeps pods off the node.
     #[default]
     Noted,
@@ -39,7 +39,7 @@ pub enum Phase {
     Drained,
 }
 
-impl Phase {
+impl RecordedPhase {
     pub fn name(self) -> &'static str {
         match self {
             Self::Noted => "noted",

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::finding::{Check, Finding};
 use crate::cli::retry::persist;
 use crate::cluster::access::Permission;
-use crate::cluster::{Api, ApiError, Cluster, Freshness, Node, Scope, Source};
+use crate::cluster::{Api, ApiError, Cluster, Freshness, Node, Scope, Watchable};
 use crate::config::Settings;
 use crate::daemon::options;
 use crate::text::count;
@@ -126,7 +126,7 @@ async fn all_nodes(api: &Api) -> (Finding, Option<Vec<Node>>) {
         let (mut nodes, mut freshness) = (Vec::new(), Freshness::Latest { limit: Some(PAGE) });
         loop {
             let page =
-                ask(end, || Source::<Node>::list(api, &Scope::All, freshness.clone())).await?;
+                ask(end, || Watchable::<Node>::list(api, &Scope::All, freshness.clone())).await?;
             nodes.extend(page.items);
             let Some(token) = page.next else { return Ok(nodes) };
             freshness = Freshness::Continued { limit: PAGE, token };

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::finding::{Check, Finding};
 use crate::config::Settings;
-use crate::report::{Bulletin, PostFailure, Target};
+use crate::report::{Notification, PostFailure, Target};
 
 fn check(name: &str) -> Check {
     Check::new("Notifications", name)
@@ -36,7 +36,7 @@ pub async fn examine(settings: &Settings, send_test: bool) -> Vec<Finding> {
 
 async fn post_test(target: &Target) -> Finding {
     let check = check(&target.name);
-    let Err(failure) = target.post_now(Bulletin::test_message(Timestamp::now())).await else {
+    let Err(failure) = target.post_now(Notification::test_message(Timestamp::now())).await else {
         return check.ok("it accepted a test message");
     };
     let remedy = match failure {

@@ -8,7 +8,7 @@ use super::outcome::{Ending, NodeOutcome};
 use crate::cli::retry::persist;
 use crate::cluster::{Api, Cluster, Node, NodePatch};
 use crate::event::Strength;
-use crate::store::{Phase, Record};
+use crate::store::{Record, RecordedPhase};
 
 pub async fn set(api: &Api, nodes: &[Node], wanted: bool, dry_run: DryRun) -> Vec<NodeOutcome> {
     let patch = NodePatch { unschedulable: Some(wanted), ..NodePatch::default() };
@@ -43,7 +43,7 @@ fn open_case(node: &Node, cordon: bool) -> Option<String> {
             "the cordon is Lifeboat's, and comes off when that case ends"
         }
         (true, _) => return None,
-        (false, _) if record.phase == Phase::Noted || !node.unschedulable => {
+        (false, _) if record.phase == RecordedPhase::Noted || !node.unschedulable => {
             "the case stays open, and Lifeboat may still cordon the node"
         }
         (false, Strength::Advisory) => {

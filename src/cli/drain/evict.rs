@@ -19,8 +19,8 @@ use crate::clock::{Clock, Saturating};
 use crate::cluster::access::LASTING_REFUSAL;
 use crate::cluster::{Api, ApiError, Cluster, Node, Scope};
 use crate::drain::{
-    DrainId, Drainer, Hold, Kubelet, Options, Reason, Reply, Report, Rules, Stay, Terms, Treatment,
-    Update, Updates,
+    DrainId, DrainTerms, Drainer, Hold, Kubelet, Options, PendingReason, Reason, Reply, Report,
+    Rules, Treatment, Update, Updates,
 };
 
 const TICK: Duration = Duration::from_millis(200);
@@ -50,7 +50,7 @@ struct Drains<'a> {
     args: &'a DrainArgs,
     drainer: Drainer,
     open: BTreeMap<String, Open<'a>>,
-    terms: Terms,
+    terms: DrainTerms,
     give_up_at: Option<Timestamp>,
     failing_since: Option<Instant>,
     screen: Screen,
@@ -120,11 +120,11 @@ impl<'a> Drains<'a> {
             args,
             drainer,
             open: BTreeMap::new(),
-            terms: Terms {
+            terms: DrainTerms {
                 urgent: deadline.is_some(),
                 deadline,
                 last_call: deadline,
-                ..Terms::default()
+                ..DrainTerms::default()
             },
             give_up_at: deadline.into_iter().chain(timeout).min(),
             failing_since: None,
@@ -133,8 +133,11 @@ impl<'a> Drains<'a> {
         (drains, updates)
     }
 
-    fn terms(&self, node: &Node) -> Terms {
-        Terms { kubelet: if node.ready { Kubelet::Ready } else { Kubelet::Silent }, ..self.terms }
+    fn terms(&self, node: &Node) -> DrainTerms {
+        DrainTerms {
+            kubelet: if node.ready { Kubelet::Ready } else { Kubelet::Silent },
+            ..self.terms
+        }
     }
 
     fn start(&mut self, node: &Node, outcome: &'a mut NodeOutcome) {
@@ -234,11 +237,11 @@ fn ending(report: &Report, args: &DrainArgs) -> Option<Ending> {
     let mut stuck = false;
     for (_, stay) in &report.left {
         match stay {
-            Stay::Abandoned | Stay::Protected(Reason::ToleratesCordon) => {}
-            Stay::Terminating if args.no_wait => {}
-            Stay::Protected(_) => stuck = true,
+            PendingReason::Abandoned | PendingReason::Protected(Reason::ToleratesCordon) => {}
+            PendingReason::Terminating if args.no_wait => {}
+            PendingReason::Protected(_) => stuck = true,
             // Last call can still delete these.
-            Stay::Held(hold) if is_final(hold) && args.deadline.is_none() => stuck = true,
+            PendingReason::Held(hold) if is_final(hold) && args.deadline.is_none() => stuck = true,
             _ => return None,
         }
     }
@@ -246,7 +249,7 @@ fn ending(report: &Report, args: &DrainArgs) -> Option<Ending> {
         return Some(Ending::Failed);
     }
     // An empty node is left for the evictor to confirm.
-    let stopping = report.left.iter().any(|(_, stay)| *stay == Stay::Terminating);
+    let stopping = report.left.iter().any(|(_, stay)| *stay == PendingReason::Terminating);
     stopping.then_some(Ending::Stopping)
 }
 

@@ -9,7 +9,7 @@ use super::calls::{self, MAX_IN_FLIGHT};
 use super::outcome::{Ending, NodeOutcome, PodNote};
 use crate::cli::retry::persist;
 use crate::cluster::access::Permission;
-use crate::cluster::{Api, Freshness, Node, Page, Pod, Scope, Source};
+use crate::cluster::{Api, Freshness, Node, Page, Pod, Scope, Watchable};
 use crate::drain::{Reason, Rules, Treatment, Verdict, classify};
 
 pub type Judged = (Pod, Verdict);

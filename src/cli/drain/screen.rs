@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::cli::complain;
-use crate::drain::{Report, Stay};
+use crate::drain::{PendingReason, Report};
 use crate::text::{count, printable};
 
 /// What has scrolled off a terminal cannot be redrawn.
@@ -57,7 +57,9 @@ fn view(reports: &BTreeMap<String, Report>, time_left: Option<Duration>) -> Vec<
         };
         lines.push(format!("{node}: {state} after {}s{clock}", report.elapsed.as_secs()));
         let mut left: Vec<_> = report.left.iter().collect();
-        left.sort_by_key(|(_, stay)| matches!(stay, Stay::Queued | Stay::Terminating));
+        left.sort_by_key(|(_, stay)| {
+            matches!(stay, PendingReason::Queued | PendingReason::Terminating)
+        });
         let shown = left.iter().take(each);
         lines.extend(shown.map(|(pod, stay)| printable(&format!("  {pod}: {stay}"))));
         if each > 0 && left.len() > each {

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 pub use requests::{Method, Request};
 
 use super::classify::{Wave, classify, spare, wave};
-use super::gates::{GateKey, Gates};
+use super::pdbs::{PdbKey, PdbTracker};
 use super::reply::Hold;
-use super::{DrainId, Kubelet, Options, Reason, Terms, Treatment, Update, Verdict, timing};
+use super::{DrainId, DrainTerms, Kubelet, Options, Reason, Treatment, Update, Verdict, timing};
 use crate::backoff::Backoff;
 use crate::clock::Saturating;
-use crate::cluster::{Controller, Phase, Pod, Version};
+use crate::cluster::{Owner, Pod, PodPhase, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
@@ -32,7 +32,7 @@ struct Tracked {
     stage: Stage,
     /// It came in place of an evicted pod, in spite of the cordon.
     returning: bool,
-    budgets: Vec<GateKey>,
+    budgets: Vec<PdbKey>,
     hold: Option<Hold>,
     refused_at: Option<Version>,
     delete_failed: bool,
@@ -49,7 +49,7 @@ impl Tracked {
         self.verdict.handling.wait && !self.pod.is_finished()
     }
 
-    fn gate(&self) -> Option<&GateKey> {
+    fn pdb(&self) -> Option<&PdbKey> {
         if let [only] = &self.budgets[..] { Some(only) } else { None }
     }
 
@@ -58,9 +58,9 @@ impl Tracked {
     }
 
     /// A budget that refused one pod holds its other healthy pods too, without their asking.
-    fn hold<'a>(&'a self, gates: &'a Gates) -> Option<&'a Hold> {
-        let by_gate = || gates.get(self.gate()?)?.refusal().filter(|_| self.pod.ready);
-        self.hold.as_ref().or_else(by_gate)
+    fn hold<'a>(&'a self, pdbs: &'a PdbTracker) -> Option<&'a Hold> {
+        let by_pdb = || pdbs.get(self.pdb()?)?.refusal().filter(|_| self.pod.ready);
+        self.hold.as_ref().or_else(by_pdb)
     }
 }
 
@@ -76,7 +76,7 @@ enum Ending {
 pub struct NodeDrain {
     pub id: DrainId,
     pub node: String,
-    pub terms: Terms,
+    pub terms: DrainTerms,
     options: Arc<Options>,
     started: Timestamp,
     /// The version of the newest list.
@@ -85,7 +85,7 @@ pub struct NodeDrain {
     /// UIDs that a lagging list or watch must not bring back.
     gone: HashSet<String>,
     /// The namespace and controller of each pod that was told to stop.
-    displaced: BTreeSet<(String, Controller)>,
+    displaced: BTreeSet<(String, Owner)>,
     evicted: usize,
     deleted: usize,
     ending: Ending,
@@ -100,7 +100,7 @@ impl NodeDrain {
     pub fn new(
         id: DrainId,
         node: String,
-        terms: Terms,
+        terms: DrainTerms,
         options: Arc<Options>,
         now: Timestamp,
     ) -> Self {
@@ -125,7 +125,7 @@ impl NodeDrain {
         }
     }
 
-    pub fn amend(&mut self, terms: Terms) {
+    pub fn amend(&mut self, terms: DrainTerms) {
         self.terms = terms;
         for tracked in self.pods.values_mut() {
             tracked.verdict = judge(&tracked.pod, tracked.returning, terms, &self.options);
@@ -133,14 +133,14 @@ impl NodeDrain {
     }
 
     /// Merges a list, which may be older or newer than what the watch has brought.
-    pub fn list(&mut self, pods: Vec<Pod>, version: Version, gates: &Gates) {
+    pub fn list(&mut self, pods: Vec<Pod>, version: Version, pdbs: &PdbTracker) {
         let present: HashSet<&str> = pods.iter().map(|pod| pod.uid.as_str()).collect();
         let gone = self.pods.extract_if(.., |uid, tracked| {
             !present.contains(uid.as_str()) && tracked.pod.version <= version
         });
         self.gone.extend(gone.map(|(uid, _)| uid));
         for pod in pods {
-            self.track(pod, gates);
+            self.track(pod, pdbs);
         }
         if self.listed.is_none() {
             let mut pods: Vec<_> =
@@ -151,9 +151,9 @@ impl NodeDrain {
         self.listed = self.listed.max(Some(version));
     }
 
-    pub fn put(&mut self, pod: Pod, gates: &Gates) {
+    pub fn put(&mut self, pod: Pod, pdbs: &PdbTracker) {
         if Some(pod.version) > self.listed {
-            self.track(pod, gates);
+            self.track(pod, pdbs);
         }
     }
 
@@ -169,7 +169,7 @@ impl NodeDrain {
         }
     }
 
-    fn track(&mut self, pod: Pod, gates: &Gates) {
+    fn track(&mut self, pod: Pod, pdbs: &PdbTracker) {
         let known = self.pods.get(&pod.uid);
         if self.gone.contains(&pod.uid)
             || (known.is_none() && !self.options.rules.only.selects(&pod.labels))
@@ -179,7 +179,7 @@ impl NodeDrain {
         }
         let returning = known.map_or_else(|| self.is_returning(&pod), |known| known.returning);
         let verdict = judge(&pod, returning, self.terms, &self.options);
-        let (budgets, pod) = (gates.covering(&pod), Arc::new(pod));
+        let (budgets, pod) = (pdbs.covering(&pod), Arc::new(pod));
         match self.pods.get_mut(&pod.uid) {
             Some(known) => (known.pod, known.verdict, known.budgets) = (pod, verdict, budgets),
             None => {
@@ -212,9 +212,9 @@ impl NodeDrain {
     }
 
     /// Follows a change in which budgets exist, or in whom they select.
-    pub fn rematch(&mut self, gates: &Gates) {
+    pub fn rematch(&mut self, pdbs: &PdbTracker) {
         for tracked in self.pods.values_mut() {
-            let budgets = gates.covering(&tracked.pod);
+            let budgets = pdbs.covering(&tracked.pod);
             if budgets != tracked.budgets {
                 (tracked.budgets, tracked.retry_at) = (budgets, Timestamp::MIN);
             }
@@ -255,7 +255,7 @@ impl NodeDrain {
     /// When a terminating pod stops being waited for.
     fn abandoned_at(&self, pod: &Pod) -> Option<Timestamp> {
         let unconfirmed = self.terms.kubelet != Kubelet::Ready
-            || pod.phase == Phase::Unknown
+            || pod.phase == PodPhase::Unknown
             || pod.is_finished();
         let off = self.terms.kubelet == Kubelet::Off;
         pod.gone_by.filter(|_| unconfirmed).map(|time| if off { self.started } else { time })
@@ -267,7 +267,7 @@ impl NodeDrain {
     }
 }
 
-fn judge(pod: &Pod, returning: bool, terms: Terms, options: &Options) -> Verdict {
+fn judge(pod: &Pod, returning: bool, terms: DrainTerms, options: &Options) -> Verdict {
     match classify(pod, &options.rules) {
         verdict @ Verdict { treatment: Treatment::Evict, .. } if returning => {
             Verdict { treatment: Treatment::Skip, reason: Reason::ToleratesCordon, ..verdict }
@@ -277,6 +277,6 @@ fn judge(pod: &Pod, returning: bool, terms: Terms, options: &Options) -> Verdict
     }
 }
 
-fn workload(pod: &Pod) -> Option<(String, Controller)> {
+fn workload(pod: &Pod) -> Option<(String, Owner)> {
     Some((pod.name.namespace.clone(), pod.controller.clone()?))
 }

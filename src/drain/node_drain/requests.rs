@@ -11,7 +11,7 @@ use crate::backoff;
 use crate::clock::Saturating;
 use crate::cluster::{Pod, Version};
 use crate::drain::classify::Wave;
-use crate::drain::gates::{GateKey, Gates};
+use crate::drain::pdbs::{PdbKey, PdbTracker};
 use crate::drain::{DrainId, Hold, Reply, Update, timing};
 
 /// A call that hangs is given up in time for the next, but is never given less than this.
@@ -26,7 +26,7 @@ pub struct Request {
     pub grace: Option<u32>,
     /// How long to wait for the answer, if less than usual.
     pub patience: Option<Duration>,
-    pub(in crate::drain) gate: Option<(GateKey, Version)>,
+    pub(in crate::drain) pdb: Option<(PdbKey, Version)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,20 +37,20 @@ pub enum Method {
 
 impl NodeDrain {
     /// The next request that is due. `paced` holds back all but last call.
-    pub fn pick(&mut self, gates: &mut Gates, paced: bool, now: Timestamp) -> Option<Request> {
+    pub fn pick(&mut self, pdbs: &mut PdbTracker, paced: bool, now: Timestamp) -> Option<Request> {
         self.listed?;
         let awaited = self.pods.values().filter(|tracked| self.is_awaited(tracked, now));
         let front = awaited.map(|tracked| tracked.wave()).min()?;
         let mut candidates = self.pods.values().filter(|tracked| tracked.needs_request());
         let (tracked, method) = candidates
-            .find_map(|tracked| Some((tracked, self.method(tracked, front, gates, paced, now)?)))?;
+            .find_map(|tracked| Some((tracked, self.method(tracked, front, pdbs, paced, now)?)))?;
 
         let pod = tracked.pod.clone();
         let last_call = self.last_call(tracked, now);
         let shortened = self
             .hard_deadline(tracked, now)
             .and_then(|deadline| timing::shortened(self.grace(&pod), deadline, now));
-        let gate = tracked.gate().filter(|_| last_call.is_none_or(|time| now < time));
+        let pdb = tracked.pdb().filter(|_| last_call.is_none_or(|time| now < time));
         let request = Request {
             drain: self.id,
             method,
@@ -63,7 +63,7 @@ impl NodeDrain {
                 }
             }
             .map(|patience| patience.max(LEAST_PATIENCE)),
-            gate: gate.and_then(|key| Some((key.clone(), gates.enter(key)?))),
+            pdb: pdb.and_then(|key| Some((key.clone(), pdbs.enter(key)?))),
             pod,
         };
         self.pods.get_mut(&request.pod.uid)?.stage = Stage::Asked;
@@ -75,13 +75,13 @@ impl NodeDrain {
         &self,
         tracked: &Tracked,
         front: Wave,
-        gates: &mut Gates,
+        pdbs: &mut PdbTracker,
         paced: bool,
         now: Timestamp,
     ) -> Option<Method> {
         let pod = &tracked.pod;
         if self.last_call(tracked, now).is_some_and(|time| now >= time) {
-            return match tracked.hold(gates) {
+            return match tracked.hold(pdbs) {
                 None => Some(Method::Evict),
                 Some(_) if !tracked.delete_failed => Some(Method::Delete),
                 // If deletes are refused, the budget may still open.
@@ -95,10 +95,10 @@ impl NodeDrain {
         if paced || !has_turn || now < tracked.retry_at {
             return None;
         }
-        if let Some(key) = tracked.gate()
-            && gates.get(key).is_some_and(|gate| !gate.admits(pod, tracked.refused_at, now))
+        if let Some(key) = tracked.pdb()
+            && pdbs.get(key).is_some_and(|pdb| !pdb.admits(pod, tracked.refused_at, now))
         {
-            gates.wait(key, self.id);
+            pdbs.wait(key, self.id);
             return None;
         }
         Some(Method::Evict)
@@ -130,7 +130,7 @@ impl NodeDrain {
                 }
                 tracked.stage = Stage::Staying;
                 tracked.delete_failed |= method == Method::Delete;
-                match (&hold, &request.gate) {
+                match (&hold, &request.pdb) {
                     (Hold::Budget(_), Some((_, version))) => tracked.refused_at = Some(*version),
                     _ => {
                         let asked = retry_after.unwrap_or_default().min(backoff::LONGEST);

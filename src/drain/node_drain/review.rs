@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{Ending, NodeDrain, Stage, Tracked};
 use crate::clock::Saturating;
 use crate::drain::classify::Wave;
-use crate::drain::gates::Gates;
-use crate::drain::{NEARING, Report, Stay, Treatment, Update};
+use crate::drain::pdbs::PdbTracker;
+use crate::drain::{NEARING, PendingReason, Report, Treatment, Update};
 
 /// The scheduler may bind a pod that it placed just before it saw the cordon.
 const SETTLE: Duration = Duration::from_millis(500);
@@ -25,7 +25,7 @@ pub struct Review {
 
 impl NodeDrain {
     /// `in_flight` says that a reply is outstanding, which the final counts must include.
-    pub fn review(&mut self, gates: &Gates, in_flight: bool, now: Timestamp) -> Review {
+    pub fn review(&mut self, pdbs: &PdbTracker, in_flight: bool, now: Timestamp) -> Review {
         let mut review = Review { updates: std::mem::take(&mut self.news), ..Review::default() };
         let settled = self.listed.is_some()
             && !in_flight
@@ -33,7 +33,7 @@ impl NodeDrain {
         let protected =
             self.pods.values().any(|tracked| tracked.verdict.treatment == Treatment::Protect);
         if settled && protected && !std::mem::replace(&mut self.reported_stalled, true) {
-            review.updates.push(Update::Stalled(self.report(gates, now)));
+            review.updates.push(Update::Stalled(self.report(pdbs, now)));
         }
         match self.ending {
             Ending::Confirming => {}
@@ -42,14 +42,14 @@ impl NodeDrain {
             }
             Ending::NotEmpty => (self.ending, review.wants_fresh_view) = (Ending::Confirming, true),
             Ending::Confirmed => {
-                review.updates.push(Update::Finished(self.report(gates, now)));
+                review.updates.push(Update::Finished(self.report(pdbs, now)));
                 review.finished = true;
                 return review;
             }
         }
         if self.nearing_at().is_some_and(|time| now >= time) {
             self.reported_nearing = self.terms.deadline;
-            review.updates.push(Update::Nearing(self.report(gates, now)));
+            review.updates.push(Update::Nearing(self.report(pdbs, now)));
         }
         let at_deadline = self.final_report_at().is_some_and(|time| now >= time);
         if at_deadline || (!self.reported_late && self.late_at().is_some_and(|time| now >= time)) {
@@ -57,7 +57,7 @@ impl NodeDrain {
             if at_deadline {
                 self.reported_deadline = self.terms.deadline;
             }
-            review.updates.push(Update::Late(self.report(gates, now)));
+            review.updates.push(Update::Late(self.report(pdbs, now)));
         }
         review
     }
@@ -104,18 +104,24 @@ impl NodeDrain {
         of_pods.chain(own).flatten().filter(|time| *time > now).min()
     }
 
-    pub fn report(&self, gates: &Gates, now: Timestamp) -> Report {
+    pub fn report(&self, pdbs: &PdbTracker, now: Timestamp) -> Report {
         let stay = |tracked: &Tracked| match tracked.verdict.treatment {
-            Treatment::Skip if tracked.returning => Some(Stay::Protected(tracked.verdict.reason)),
+            Treatment::Skip if tracked.returning => {
+                Some(PendingReason::Protected(tracked.verdict.reason))
+            }
             Treatment::Skip => None,
-            Treatment::Protect => Some(Stay::Protected(tracked.verdict.reason)),
-            Treatment::Spare => Some(Stay::Spared(tracked.verdict.reason)),
-            Treatment::Await if !self.is_awaited(tracked, now) => Some(Stay::Abandoned),
-            Treatment::Await => Some(Stay::Terminating),
-            Treatment::Evict if tracked.stage == Stage::Leaving => Some(Stay::Terminating),
-            Treatment::Evict => Some(tracked.hold(gates).cloned().map_or(
-                if tracked.is_finishing() { Stay::Finishing } else { Stay::Queued },
-                Stay::Held,
+            Treatment::Protect => Some(PendingReason::Protected(tracked.verdict.reason)),
+            Treatment::Spare => Some(PendingReason::Spared(tracked.verdict.reason)),
+            Treatment::Await if !self.is_awaited(tracked, now) => Some(PendingReason::Abandoned),
+            Treatment::Await => Some(PendingReason::Terminating),
+            Treatment::Evict if tracked.stage == Stage::Leaving => Some(PendingReason::Terminating),
+            Treatment::Evict => Some(tracked.hold(pdbs).cloned().map_or(
+                if tracked.is_finishing() {
+                    PendingReason::Finishing
+                } else {
+                    PendingReason::Queued
+                },
+                PendingReason::Held,
             )),
         };
         let mut left: Vec<_> = self

@@ -1,8 +1,8 @@
 use super::*;
 use crate::clock::at;
-use crate::cluster::{Page, Phase, Pod};
+use crate::cluster::{Page, Pod, PodPhase};
 use crate::drain::node_drain::Method::{self, Delete, Evict};
-use crate::drain::{Hold, Kubelet, Rate, Reason, Report, Rules, Stay};
+use crate::drain::{Hold, Kubelet, PendingReason, Rate, Reason, Report, Rules};
 
 /// A schedule, and what it has said so far.
 struct Bench {
@@ -25,9 +25,9 @@ fn options() -> Options {
     }
 }
 
-fn spot(deadline: i64) -> Terms {
+fn spot(deadline: i64) -> DrainTerms {
     let deadline = Some(at(deadline));
-    Terms { urgent: true, deadline, last_call: deadline, ..Terms::default() }
+    DrainTerms { urgent: true, deadline, last_call: deadline, ..DrainTerms::default() }
 }
 
 fn pod(name: &str) -> Pod {
@@ -44,20 +44,20 @@ fn refused() -> Reply {
 
 impl Bench {
     /// The first drain is of the Node `node`.
-    fn many(options: Options, budgets: &[Budget], drains: &[(Terms, &[Pod])]) -> Self {
+    fn many(options: Options, budgets: &[Budget], drains: &[(DrainTerms, &[Pod])]) -> Self {
         let mut schedule = Schedule::new(options);
         for (id, (terms, pods)) in (0..).zip(drains) {
             let node = format!("node{}", "+".repeat(id as usize));
             schedule.start(DrainId(id), node.clone(), *terms, at(0));
             let page = Page { items: pods.to_vec(), version: 1, next: None, remaining: 0 };
-            schedule.see_pods(Sight::List { node, page, fresh: false });
+            schedule.see_pods(PodChange::List { node, page, fresh: false });
         }
-        budgets.iter().for_each(|budget| schedule.see_budgets(Seen::Put(budget.clone())));
-        schedule.see_budgets(Seen::Listed);
+        budgets.iter().for_each(|budget| schedule.see_budgets(WatchEvent::Put(budget.clone())));
+        schedule.see_budgets(WatchEvent::Listed);
         Self { schedule, now: at(0), asked: Vec::new(), updates: Vec::new(), fresh_views: 0 }
     }
 
-    fn new(terms: Terms, budgets: &[Budget], pods: &[Pod]) -> Self {
+    fn new(terms: DrainTerms, budgets: &[Budget], pods: &[Pod]) -> Self {
         Self::many(options(), budgets, &[(terms, pods)])
     }
 
@@ -107,16 +107,16 @@ impl Bench {
     }
 
     fn lands(&mut self, pod: Pod) {
-        self.schedule.see_pods(Sight::Put(Pod { version: 2, ..pod }));
+        self.schedule.see_pods(PodChange::Put(Pod { version: 2, ..pod }));
     }
 
     fn leaves(&mut self, name: &str) {
-        self.schedule.see_pods(Sight::Removed(pod(name)));
+        self.schedule.see_pods(PodChange::Removed(pod(name)));
     }
 
     /// Answers the request for a fresh view, and returns the final report if that ends the drain.
     fn confirm(&mut self) -> Option<Report> {
-        self.schedule.see_pods(Sight::Current("node".into()));
+        self.schedule.see_pods(PodChange::Current("node".into()));
         self.step();
         let Some(Update::Finished(report)) = self.updates.last() else { return None };
         Some(report.clone())
@@ -144,7 +144,9 @@ fn a_held_pod_is_deleted_once_at_last_call_with_a_grace_period_that_fits() {
 
 #[test]
 fn without_a_last_call_ahead_there_are_only_ordinary_evictions() {
-    for terms in [spot(-1), spot(0), Terms { last_call: None, ..spot(120) }, Terms::default()] {
+    for terms in
+        [spot(-1), spot(0), DrainTerms { last_call: None, ..spot(120) }, DrainTerms::default()]
+    {
         let pods = [Pod { grace: 300, ..pod("web") }];
         let log = Bench::new(terms, &[Budget::example("web", 0)], &pods).run(200, &refused());
         let backstop: Vec<_> = (0..=20).map(|tick| (at(tick * 10), Evict, None)).collect();
@@ -154,7 +156,7 @@ fn without_a_last_call_ahead_there_are_only_ordinary_evictions() {
 
 #[test]
 fn a_stronger_signal_brings_a_last_call_to_a_drain_in_flight() {
-    let mut bench = Bench::new(Terms::default(), &[Budget::example("web", 0)], &[pod("web")]);
+    let mut bench = Bench::new(DrainTerms::default(), &[Budget::example("web", 0)], &[pod("web")]);
     bench.run(30, &refused());
     bench.schedule.amend(DrainId(0), spot(150));
     assert_eq!(bench.run(200, &refused()).last(), Some(&(at(115), Delete, None)));
@@ -167,7 +169,7 @@ fn a_pod_under_two_budgets_is_held_and_tried_at_once_when_one_goes() {
         Bench::new(spot(120), &[Budget::example("web", 1), again.clone()], &[pod("web")]);
     bench.run(20, &held(Hold::SeveralBudgets));
     assert_eq!(bench.updates[1..], [Update::Held(pod("web").name, Hold::SeveralBudgets)]);
-    bench.schedule.see_budgets(Seen::Removed(again));
+    bench.schedule.see_budgets(WatchEvent::Removed(again));
     assert_eq!(bench.step(), ["web"]);
 }
 
@@ -180,7 +182,7 @@ fn a_budget_lets_pods_through_one_at_a_time_and_as_soon_as_it_opens() {
     assert_eq!(bench.step(), ["web-2"]);
     bench.answer(&refused());
     assert!(bench.step_at(3).is_empty());
-    bench.schedule.see_budgets(Seen::Put(Budget { version: 2, ..Budget::example("web", 1) }));
+    bench.schedule.see_budgets(WatchEvent::Put(Budget { version: 2, ..Budget::example("web", 1) }));
     assert_eq!(bench.step(), ["web-2"]);
 }
 
@@ -193,7 +195,7 @@ fn critical_pods_go_last_unless_time_is_short() {
     assert_eq!(bench.step(), ["dns"]);
 
     let late_after = Some(Duration::from_secs(50));
-    for (terms, overlap) in [(spot(120), 75), (spot(30), 0), (Terms::default(), 50)] {
+    for (terms, overlap) in [(spot(120), 75), (spot(30), 0), (DrainTerms::default(), 50)] {
         let mut bench = Bench::many(Options { late_after, ..options() }, &[], &[(terms, &pods)]);
         let log = bench.run(200, &Reply::Accepted);
         assert_eq!((log.len(), log[1].0), (2, at(overlap)), "{terms:?}");
@@ -202,9 +204,9 @@ fn critical_pods_go_last_unless_time_is_short() {
 
 #[test]
 fn the_earliest_urgent_deadline_goes_first_and_a_waiting_pod_holds_no_slot() {
-    let soon = Terms { deadline: Some(at(10)), ..Terms::default() };
-    let drains: [(Terms, &[Pod]); 4] = [
-        (Terms::default(), &[pod("whenever")]),
+    let soon = DrainTerms { deadline: Some(at(10)), ..DrainTerms::default() };
+    let drains: [(DrainTerms, &[Pod]); 4] = [
+        (DrainTerms::default(), &[pod("whenever")]),
         (soon, &[pod("soon")]),
         (spot(120), &[pod("second")]),
         (spot(100), &[pod("first")]),
@@ -221,7 +223,7 @@ fn the_earliest_urgent_deadline_goes_first_and_a_waiting_pod_holds_no_slot() {
 fn the_rate_limit_paces_all_but_urgent_work() {
     let options = Options { rate: Some(Rate { per_second: 1, burst: 2 }), ..options() };
     let pods = [pod("a"), pod("b"), pod("c"), pod("d")];
-    for (terms, seconds) in [(Terms::default(), [0, 0, 1, 2]), (spot(120), [0; 4])] {
+    for (terms, seconds) in [(DrainTerms::default(), [0, 0, 1, 2]), (spot(120), [0; 4])] {
         let log = Bench::many(options.clone(), &[], &[(terms, &pods)]).run(60, &Reply::Accepted);
         assert_eq!(log, seconds.map(|second| (at(second), Evict, None)));
     }
@@ -230,15 +232,15 @@ fn the_rate_limit_paces_all_but_urgent_work() {
 #[test]
 fn a_pod_whose_end_nothing_will_confirm_is_awaited_for_its_grace_period_only() {
     for (kubelet, phase, abandoned) in [
-        (Kubelet::Silent, Phase::Running, true),
-        (Kubelet::Ready, Phase::Unknown, true),
-        (Kubelet::Ready, Phase::Running, false),
+        (Kubelet::Silent, PodPhase::Running, true),
+        (Kubelet::Ready, PodPhase::Unknown, true),
+        (Kubelet::Ready, PodPhase::Running, false),
     ] {
         let pods = [Pod { phase, gone_by: Some(at(30)), ..pod("web") }];
-        let mut bench = Bench::new(Terms { kubelet, ..Terms::default() }, &[], &pods);
+        let mut bench = Bench::new(DrainTerms { kubelet, ..DrainTerms::default() }, &[], &pods);
         assert!(bench.run(29, &Reply::Accepted).is_empty() && bench.fresh_views == 0);
         bench.run(30, &Reply::Accepted);
-        let left = abandoned.then(|| vec![(pod("web").name, Stay::Abandoned)]);
+        let left = abandoned.then(|| vec![(pod("web").name, PendingReason::Abandoned)]);
         assert_eq!(bench.confirm().map(|report| report.left), left, "{kubelet:?} {phase:?}");
     }
 }
@@ -262,7 +264,7 @@ fn a_stale_list_does_not_bring_back_a_pod_that_a_newer_one_lacked() {
     bench.run(1, &Reply::Accepted);
     for (items, version) in [(vec![], 9), (vec![pod("web")], 1)] {
         let page = Page { items, version, next: None, remaining: 0 };
-        bench.schedule.see_pods(Sight::List { node: "node".into(), page, fresh: false });
+        bench.schedule.see_pods(PodChange::List { node: "node".into(), page, fresh: false });
     }
     assert!(bench.step().is_empty());
 }
@@ -275,7 +277,7 @@ fn a_replacement_that_tolerates_the_cordon_is_left_and_named() {
     bench.lands(tolerant("web-2"));
     bench.leaves("web-1");
     assert!(bench.step().is_empty());
-    let stay = Stay::Protected(Reason::ToleratesCordon);
+    let stay = PendingReason::Protected(Reason::ToleratesCordon);
     assert_eq!(bench.confirm().unwrap().left, [(pod("web-2").name, stay)]);
 }
 
@@ -289,7 +291,7 @@ fn a_protected_pod_is_spared_at_last_call_and_holds_the_drain_open() {
     else {
         panic!("{:?}", bench.updates);
     };
-    assert_eq!(report.left, [(pod("cache").name, Stay::Protected(Reason::EmptyDir))]);
+    assert_eq!(report.left, [(pod("cache").name, PendingReason::Protected(Reason::EmptyDir))]);
     bench.leaves("cache");
     bench.step();
     assert!(bench.confirm().is_some());
@@ -298,13 +300,13 @@ fn a_protected_pod_is_spared_at_last_call_and_holds_the_drain_open() {
 #[test]
 fn a_late_drain_names_each_pod_that_is_left_and_goes_on() {
     let options = Options { late_after: Some(Duration::from_secs(50)), ..options() };
-    let terms = Terms { last_call: None, ..spot(120) };
+    let terms = DrainTerms { last_call: None, ..spot(120) };
     let pods = [Pod { gone_by: Some(at(900)), ..pod("slow") }, pod("web-1"), pod("web-2")];
     let mut bench = Bench::many(options, &[Budget::example("web", 0)], &[(terms, &pods)]);
     assert_eq!(bench.run(200, &refused()).last().unwrap().0, at(200));
-    let held = Stay::Held(Hold::Budget("web".into()));
+    let held = PendingReason::Held(Hold::Budget("web".into()));
     let names = pods.iter().map(|pod| pod.name.clone());
-    let left: Vec<_> = names.zip([Stay::Terminating, held.clone(), held]).collect();
+    let left: Vec<_> = names.zip([PendingReason::Terminating, held.clone(), held]).collect();
     let late = |seconds| {
         let elapsed = Duration::from_secs(seconds);
         Update::Late(Report { elapsed, left: left.clone(), listed: true, ..Report::default() })

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use super::{Effect, Job, Surroundings};
 use crate::clock::Saturating;
 use crate::cluster::Node;
-use crate::drain::{Kubelet, Stay, Terms, Update};
-use crate::event::{Event, HookOutcome, Source, Strength};
+use crate::drain::{DrainTerms, Kubelet, PendingReason, Update};
+use crate::event::{Channel, Event, HookOutcome, Strength};
 use crate::handler::Options;
 use crate::handler::turns::{Claim, Lanes, Seat, Turns};
-use crate::policy::{Action, Ruling};
+use crate::policy::{Action, CaseDecision};
 use crate::progress::Progress;
 
 /// With this little time left, pods stop waiting for a cordon that keeps failing.
@@ -28,7 +28,8 @@ impl Job {
     pub fn drain_updated(&mut self, update: Update) {
         if let Update::Finished(report) = &update {
             (self.drain, self.case.drained) = (None, true);
-            self.spared = report.left.iter().any(|(_, stay)| matches!(stay, Stay::Spared(_)));
+            self.spared =
+                report.left.iter().any(|(_, stay)| matches!(stay, PendingReason::Spared(_)));
             self.volumes_unused = !report.volumes_in_use;
             self.staying_claims.clone_from(&report.claims);
             self.writer.hurry();
@@ -126,7 +127,7 @@ impl Job {
     }
 
     /// The cordon comes first, unless it cannot be had and the machine is going anyway.
-    fn may_begin(&self, ruling: &Ruling, cordoned: bool, now: Timestamp) -> bool {
+    fn may_begin(&self, ruling: &CaseDecision, cordoned: bool, now: Timestamp) -> bool {
         let out_of_time =
             ruling.deadline.is_some_and(|deadline| now.left_until(deadline) <= NO_TIME_TO_CORDON);
         let refused = self.writer.is_refused_for_good(now);
@@ -140,7 +141,12 @@ impl Job {
     }
 }
 
-fn terms(ruling: &Ruling, node: Option<&Node>, options: &Options, now: Timestamp) -> Terms {
+fn terms(
+    ruling: &CaseDecision,
+    node: Option<&Node>,
+    options: &Options,
+    now: Timestamp,
+) -> DrainTerms {
     let kubelet = if ruling.events.iter().any(Event::says_machine_is_off) {
         Kubelet::Off
     } else if node.is_none_or(|node| node.ready) {
@@ -150,7 +156,7 @@ fn terms(ruling: &Ruling, node: Option<&Node>, options: &Options, now: Timestamp
     };
     let end = ruling.last_call.or(ruling.deadline);
     let hook = ruling.events.iter().find(|it| it.awaits_completion() && it.deadline == end);
-    Terms {
+    DrainTerms {
         halfway: hook.zip(end).map(|(hook, end)| hook.time.plus(hook.time.left_until(end) / 2)),
         spares: spares(ruling, options, now),
         urgent: ruling.strength() == Strength::Urgent,
@@ -160,31 +166,31 @@ fn terms(ruling: &Ruling, node: Option<&Node>, options: &Options, now: Timestamp
     }
 }
 
-fn claim(ruling: &Ruling) -> Claim {
+fn claim(ruling: &CaseDecision) -> Claim {
     (Reverse(ruling.strength()), ruling.deadline.unwrap_or(Timestamp::MAX))
 }
 
-fn is_pressed(ruling: &Ruling, around: &Surroundings) -> bool {
+fn is_pressed(ruling: &CaseDecision, around: &Surroundings) -> bool {
     latest_start(ruling, around.options).is_some_and(|time| around.now >= time)
 }
 
 /// When a drain must begin, turn or no turn, to have its allowed time before the deadline.
-pub(super) fn latest_start(ruling: &Ruling, options: &Options) -> Option<Timestamp> {
+pub(super) fn latest_start(ruling: &CaseDecision, options: &Options) -> Option<Timestamp> {
     let least = (ruling.strength() == Strength::Advisory).then_some(NEAR_WINDOW);
     Some(ruling.deadline?.minus(options.drain.late_after.max(least)?))
 }
 
 /// Whether the machine may yet stay.
-pub(super) fn spares(ruling: &Ruling, options: &Options, now: Timestamp) -> bool {
+pub(super) fn spares(ruling: &CaseDecision, options: &Options, now: Timestamp) -> bool {
     ruling.events.iter().all(|event| event.kind.strength() == Strength::Advisory)
         && latest_start(ruling, options).is_none_or(|time| now < time)
 }
 
 /// When no event has anything left to gain from a drain.
-pub(super) fn give_up_at(ruling: &Ruling, last_news: Option<Timestamp>) -> Option<Timestamp> {
+pub(super) fn give_up_at(ruling: &CaseDecision, last_news: Option<Timestamp>) -> Option<Timestamp> {
     let end = |event: &Event| match event.hook.as_ref().and_then(|hook| hook.outcome) {
         Some(HookOutcome::Expired | HookOutcome::Gone) => Some(Timestamp::MIN),
-        _ if event.source == Source::Queue && event.kind.strength() == Strength::Urgent => {
+        _ if event.source == Channel::Queue && event.kind.strength() == Strength::Urgent => {
             // Counted from receipt at the earliest, so that a late message still gets its drain.
             Some(event.deadline.max(last_news)?.plus(LONGEST_OVERTIME))
         }

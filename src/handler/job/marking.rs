@@ -10,7 +10,7 @@ use crate::handler::writer::Outcome;
 use crate::handler::{Options, adoption};
 use crate::policy::Action;
 use crate::progress::Progress;
-use crate::store::{Marks, Phase, Record};
+use crate::store::{Marks, Record, RecordedPhase};
 
 impl Job {
     pub fn call_finished(&mut self, result: Result<(), ApiError>, now: Timestamp) {
@@ -48,7 +48,7 @@ impl Job {
         let was_cordoned = std::mem::replace(&mut self.cordoned, options.marks.is_cordoned(node));
         if was_cordoned
             && !self.cordoned
-            && Record::of(node).is_some_and(|record| record.phase > Phase::Noted)
+            && Record::of(node).is_some_and(|record| record.phase > RecordedPhase::Noted)
         {
             self.case.overrule(now);
         }
@@ -69,10 +69,11 @@ impl Job {
             }
             Err(error) => return self.report(Progress::RecordIgnored(error.to_string())),
         };
-        (self.cordoned, self.has_seat) = (record.phase > Phase::Noted, record.phase > Phase::Noted);
+        (self.cordoned, self.has_seat) =
+            (record.phase > RecordedPhase::Noted, record.phase > RecordedPhase::Noted);
         // Nothing would ever end an event of a kind that is no longer watched.
         record.events.retain(|event| options.policy.can_call_for(event.kind, Action::Notify));
-        self.has_turn = record.phase >= Phase::Draining;
+        self.has_turn = record.phase >= RecordedPhase::Draining;
         self.report(Progress::Reopened(record.phase));
         // The taint is the evidence of what an earlier process had established.
         self.volumes_released = marks::owned(node, &self.unrecorded, &options.marks)
@@ -88,17 +89,17 @@ impl Job {
         self.case.drained &= self.spared || self.volumes_released || !options.marks.out_of_service;
     }
 
-    pub(super) fn phase(&self) -> Phase {
-        let Some(ruling) = &self.ruling else { return Phase::Noted };
+    pub(super) fn phase(&self) -> RecordedPhase {
+        let Some(ruling) = &self.ruling else { return RecordedPhase::Noted };
         let cordons_at_once = |(event, action): (&Event, Action)| match event.kind.strength() {
             Strength::Advisory => action == Action::Cordon && self.has_seat,
             Strength::Ending | Strength::Urgent => action >= Action::Cordon,
         };
         match ruling.action {
-            Action::Drain if self.case.drained => Phase::Drained,
-            Action::Drain if self.has_turn => Phase::Draining,
-            _ if ruling.each().any(cordons_at_once) => Phase::Cordoned,
-            _ => Phase::Noted,
+            Action::Drain if self.case.drained => RecordedPhase::Drained,
+            Action::Drain if self.has_turn => RecordedPhase::Draining,
+            _ if ruling.each().any(cordons_at_once) => RecordedPhase::Cordoned,
+            _ => RecordedPhase::Noted,
         }
     }
 

@@ -11,9 +11,9 @@ use super::turns::Turns;
 use super::writer::{Call, Writer};
 use crate::clock::Saturating;
 use crate::cluster::{Claim, Node, Version};
-use crate::drain::{NEARING, Report, Terms, Update};
+use crate::drain::{DrainTerms, NEARING, Report, Update};
 use crate::event::{Event, Kind, Signal, Strength};
-use crate::policy::{Action, Ruling};
+use crate::policy::{Action, CaseDecision};
 use crate::progress::{Progress, Subject};
 use crate::store::{Case, Marks, Record};
 
@@ -21,8 +21,8 @@ use crate::store::{Case, Marks, Record};
 #[derive(Debug)]
 pub enum Effect {
     Call(Call),
-    StartDrain(Terms),
-    AmendDrain(Terms),
+    StartDrain(DrainTerms),
+    AmendDrain(DrainTerms),
     StopDrain,
     /// Stop, and report the pods that are left.
     GiveUpDrain,
@@ -56,7 +56,7 @@ pub struct Surroundings<'a> {
 #[derive(Debug, Default)]
 pub struct Job {
     case: Case,
-    ruling: Option<Ruling>,
+    ruling: Option<CaseDecision>,
     writer: Writer,
     /// The UID of the Node whose record has been read.
     node_uid: Option<String>,
@@ -73,7 +73,7 @@ pub struct Job {
     /// Its turn to drain has come. It keeps the marks that go with that for as long as they apply.
     has_turn: bool,
     paused_since: Option<Timestamp>,
-    drain: Option<Terms>,
+    drain: Option<DrainTerms>,
     late: bool,
     given_up: bool,
     /// The deadline that was reported as near while no drain could begin.
@@ -94,7 +94,7 @@ impl Job {
         Subject {
             node_name: Some(name),
             instance: None,
-            ruling: self.ruling.as_ref(),
+            decision: self.ruling.as_ref(),
             phase: self.phase(),
             node,
             cordoned: node.is_some() && self.cordoned,
@@ -271,7 +271,7 @@ impl Job {
             .min();
         let ruling = options.policy.rule(self.case.events(), node, now);
         let actions =
-            |ruling: &Option<Ruling>| ruling.as_ref().map(|ruling| ruling.actions.clone());
+            |ruling: &Option<CaseDecision>| ruling.as_ref().map(|ruling| ruling.actions.clone());
         let reruled = actions(&ruling) != actions(&self.ruling);
         self.ruling = ruling;
         match self.case.take_news() {

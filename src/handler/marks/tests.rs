@@ -18,7 +18,7 @@ fn node() -> Node {
 
 fn marks_for(kind: Kind, action: Action, volumes_released: bool) -> Marks {
     let lead = Event::example(kind, "id", None);
-    let ruling = Ruling {
+    let decision = CaseDecision {
         action,
         actions: vec![action],
         events: vec![lead.clone()],
@@ -26,9 +26,10 @@ fn marks_for(kind: Kind, action: Action, volumes_released: bool) -> Marks {
         deadline: None,
         last_call: None,
     };
-    let phase = if action == Action::Drain { Phase::Draining } else { Phase::Cordoned };
+    let phase =
+        if action == Action::Drain { RecordedPhase::Draining } else { RecordedPhase::Cordoned };
     wanted(
-        &ruling,
+        &decision,
         Stage { needs_real_cordon: false, phase, cordon_is_ours: true, volumes_released },
         &EVERYTHING,
     )

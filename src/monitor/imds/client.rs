@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, StatusCode};
 
-use super::token::{self, Access, Keeper};
+use super::token::{self, Access, TokenCache};
 use super::wire::{self, Reply, Wire};
 use crate::backoff::Backoff;
 
@@ -26,12 +26,12 @@ pub enum Error {
 
 pub struct Client<'a> {
     wire: &'a Wire,
-    tokens: &'a Keeper,
+    tokens: &'a TokenCache,
     tries: u32,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(wire: &'a Wire, tokens: &'a Keeper, tries: u32) -> Self {
+    pub fn new(wire: &'a Wire, tokens: &'a TokenCache, tries: u32) -> Self {
         Self { wire, tokens, tries }
     }
 

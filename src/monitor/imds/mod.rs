@@ -62,7 +62,7 @@ impl Monitor {
     /// Returns only once the receiver is gone.
     pub async fn run(self, signals: Sender<Signal>) {
         let options = &self.options;
-        let tokens = token::Keeper::new();
+        let tokens = token::TokenCache::new();
         let spot = Client::new(&self.spot_wire, &tokens, options.tries);
         let shared = Client::new(&self.shared_wire, &tokens, options.tries);
         let poller = Poller::new(self.clock, &signals);

@@ -35,7 +35,7 @@ pub enum Unread {
 }
 
 pub async fn probe(options: &Options) -> Result<Probe, SetupError> {
-    let (wire, tokens) = (Wire::new(&options.url)?, token::Keeper::new());
+    let (wire, tokens) = (Wire::new(&options.url)?, token::TokenCache::new());
     let client = Client::new(&wire, &tokens, options.tries.min(MOST_TRIES));
     let (unheard, _) = mpsc::channel(1);
     let poller = Poller::new(Clock::System, &unheard);

@@ -52,12 +52,12 @@ pub enum Access {
     Denied(Error),
 }
 
-pub struct Keeper {
+pub struct TokenCache {
     access: watch::Sender<Access>,
     refusals: Notify,
 }
 
-impl Keeper {
+impl TokenCache {
     pub fn new() -> Self {
         Self { access: watch::Sender::new(Access::Pending), refusals: Notify::new() }
     }

@@ -18,12 +18,12 @@ use tracing::warn;
 use self::backlog::{Backlog, Entry};
 use self::manifest::Origin;
 use self::wording::{Draft, Severity};
-use super::bulletin::Bulletin;
+use super::notification::Notification;
 use crate::backoff::Backoff;
 use crate::clock::Clock;
 use crate::cluster::{Api, ApiError};
 use crate::config::Settings;
-use crate::drain::{Pace, Rate};
+use crate::drain::{Rate, RateLimiter};
 use crate::outage::{Dependency, Outages};
 use crate::progress::{Progress, Subject};
 
@@ -86,12 +86,12 @@ impl Events {
         tokio::spawn(self.clone().follow_failed_polls());
     }
 
-    pub fn hear(&self, subject: Subject<'_>, progress: &Progress, bulletins: &[Bulletin]) {
+    pub fn hear(&self, subject: Subject<'_>, progress: &Progress, notifications: &[Notification]) {
         if let (Some(own), Some(machine)) = (&mut self.state().origin.own_machine, subject.machine)
         {
             own.clone_from(machine);
         }
-        let drafts = wording::drafts(subject, progress, bulletins).into_iter();
+        let drafts = wording::drafts(subject, progress, notifications).into_iter();
         let wanted = drafts.filter(|draft| self.every_step || draft.severity == Severity::Warning);
         wanted.for_each(|draft| self.add(draft));
     }
@@ -141,7 +141,7 @@ impl Events {
 
     /// One request at a time. Never returns.
     async fn write_all(self: Arc<Self>, api: Api) {
-        let (mut pace, mut backoff) = (Pace::new(Some(RATE)), Backoff::default());
+        let (mut pace, mut backoff) = (RateLimiter::new(Some(RATE)), Backoff::default());
         let mut logged_statuses = BTreeSet::new();
         loop {
             let mut entry = self.next(&pace).await;
@@ -167,7 +167,7 @@ impl Events {
         }
     }
 
-    async fn next(&self, pace: &Pace) -> Entry {
+    async fn next(&self, pace: &RateLimiter) -> Entry {
         loop {
             let now = self.clock.now();
             let (paced, wake) = {

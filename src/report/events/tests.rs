@@ -6,12 +6,12 @@ use crate::clock::at;
 use crate::cluster::{ApiError, Pod};
 use crate::drain::Update;
 use crate::event::{Event, HookOutcome, Kind};
-use crate::policy::{Action, Ruling};
+use crate::policy::{Action, CaseDecision};
 use crate::progress::{Progress, Subject};
 use crate::store::Marks;
 
 fn drafted(case: Option<(Action, Kind)>, progress: &Progress) -> Vec<Draft> {
-    let ruling = case.map(|(action, kind)| Ruling {
+    let decision = case.map(|(action, kind)| CaseDecision {
         actions: Vec::new(),
         action,
         lead: Event::example(kind, "id", None),
@@ -20,7 +20,7 @@ fn drafted(case: Option<(Action, Kind)>, progress: &Progress) -> Vec<Draft> {
         last_call: None,
     });
     drafts(
-        Subject { node_name: Some("a"), ruling: ruling.as_ref(), ..Subject::default() },
+        Subject { node_name: Some("a"), decision: decision.as_ref(), ..Subject::default() },
         progress,
         &[],
     )

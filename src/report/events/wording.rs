@@ -7,12 +7,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::cluster::{Labels, Pod, PodName};
 use crate::drain::{Report, Update};
-use crate::event::{Event, HookOutcome, Kind, Machine, Source};
-use crate::policy::{Action, Ruling};
+use crate::event::{Channel, Event, HookOutcome, Kind, Machine};
+use crate::policy::{Action, CaseDecision};
 use crate::progress::{Progress, Subject};
-use crate::report::bulletin::{Bulletin, Moment, Outcome};
-use crate::report::stories::fill_gaps;
-use crate::store::{News, Phase};
+use crate::report::notification::{Moment, Notification, Outcome};
+use crate::report::views::fill_gaps;
+use crate::store::{CaseChange, RecordedPhase};
 
 const NAMED_PODS: usize = 5;
 pub const MONITOR_ERROR: &str = "MonitorError";
@@ -65,9 +65,14 @@ impl Object {
 
 type Words = (Severity, &'static str, String);
 
-pub fn drafts(subject: Subject<'_>, progress: &Progress, bulletins: &[Bulletin]) -> Vec<Draft> {
+pub fn drafts(
+    subject: Subject<'_>,
+    progress: &Progress,
+    notifications: &[Notification],
+) -> Vec<Draft> {
     let Some(name) = subject.node_name else { return Vec::new() };
-    let outcomes = bulletins.iter().flat_map(|bulletin| of_outcome(bulletin, subject.ruling));
+    let outcomes =
+        notifications.iter().flat_map(|notification| of_outcome(notification, subject.decision));
     let on_node = of_step(subject, progress).into_iter().chain(outcomes).map(|words| {
         let mut machine = Box::new(subject.machine.cloned().unwrap_or_default());
         subject.node.inspect(|node| fill_gaps(&mut machine, node));
@@ -84,28 +89,28 @@ pub fn monitor_error(node: &str, monitor: &str) -> Draft {
 }
 
 fn of_step(subject: Subject<'_>, progress: &Progress) -> Option<Words> {
-    let ruling = subject.ruling;
+    let decision = subject.decision;
     match progress {
-        Progress::Case(News::Raised(event)) => {
+        Progress::Case(CaseChange::Raised(event)) => {
             Some(normal(interruption(event.kind), &event.description))
         }
-        Progress::Draining { cordoned: true } => pre_drain(&ruling?.lead),
+        Progress::Draining { cordoned: true } => pre_drain(&decision?.lead),
         Progress::Draining { cordoned: false } => Some(drain_error("draining without a cordon")),
         Progress::Marked { removed, .. } if removed.cordon => {
             Some(normal("Uncordon", "Node successfully uncordoned"))
         }
         Progress::MarkingFailed(error) => {
-            match ruling.map_or(Action::Ignore, |ruling| ruling.action) {
+            match decision.map_or(Action::Ignore, |decision| decision.action) {
                 Action::Ignore => {
                     Some(problem("UncordonError", "while trying to uncordon the node", error))
                 }
                 Action::Notify | Action::Taint => None,
                 Action::Cordon => Some(cordon_error(error)),
-                Action::Drain => (subject.phase < Phase::Drained)
+                Action::Drain => (subject.phase < RecordedPhase::Drained)
                     .then(|| problem("PreDrainError", "executing the pre-drain task", error)),
             }
         }
-        Progress::Hook { name, outcome, .. } if ruling.is_some() => Some(match outcome {
+        Progress::Hook { name, outcome, .. } if decision.is_some() => Some(match outcome {
             HookOutcome::Completed => post_drain(),
             HookOutcome::Expired => post_drain_error(format!("the lifecycle hook {name} expired")),
             HookOutcome::Gone => {
@@ -116,13 +121,14 @@ fn of_step(subject: Subject<'_>, progress: &Progress) -> Option<Words> {
     }
 }
 
-fn of_outcome(bulletin: &Bulletin, ruling: Option<&Ruling>) -> Vec<Words> {
+fn of_outcome(notification: &Notification, decision: Option<&CaseDecision>) -> Vec<Words> {
     // With a hook, its completion is the last step.
-    let has_hook = ruling.is_some_and(|ruling| ruling.events.iter().any(Event::awaits_completion));
-    let last_step = (bulletin.event.source == Source::Queue && !has_hook).then(post_drain);
-    let steps = match (bulletin.moment, bulletin.outcome) {
+    let has_hook =
+        decision.is_some_and(|decision| decision.events.iter().any(Event::awaits_completion));
+    let last_step = (notification.event.source == Channel::Queue && !has_hook).then(post_drain);
+    let steps = match (notification.moment, notification.outcome) {
         (Moment::Finished, Outcome::Cordoned) => [
-            pre_drain(&bulletin.event),
+            pre_drain(&notification.event),
             Some(normal("Cordon", "Node successfully cordoned")),
             last_step,
         ],
@@ -131,10 +137,10 @@ fn of_outcome(bulletin: &Bulletin, ruling: Option<&Ruling>) -> Vec<Words> {
             Some(normal("CordonAndDrain", "Node successfully cordoned and drained")),
             last_step,
         ],
-        (Moment::Failed, _) if bulletin.action == Action::Cordon => {
+        (Moment::Failed, _) if notification.action == Action::Cordon => {
             return vec![cordon_error("time is running out")];
         }
-        (Moment::Failed, _) => return vec![drain_error(leftovers(bulletin.report.as_ref()))],
+        (Moment::Failed, _) => return vec![drain_error(leftovers(notification.report.as_ref()))],
         _ => return Vec::new(),
     };
     steps.into_iter().flatten().collect()
@@ -184,7 +190,7 @@ fn leftovers(report: Option<&Report>) -> String {
 fn pre_drain(event: &Event) -> Option<Words> {
     let applies = match (event.kind, event.source) {
         (Kind::StateChange, _) => false,
-        (Kind::Maintenance, Source::Imds) => event.restarts_machine(),
+        (Kind::Maintenance, Channel::Imds) => event.restarts_machine(),
         _ => true,
     };
     applies.then(|| normal("PreDrain", "Pre-drain task successfully executed"))

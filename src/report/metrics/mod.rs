@@ -19,22 +19,27 @@ pub use exposition::CONTENT_TYPE;
 use nth::Nth;
 use process::Process;
 
-use super::bulletin::{Bulletin, Moment, Outcome};
+use super::notification::{Moment, Notification, Outcome};
 use super::notify::{Delivery, Observer};
-use super::stories::{Stories, Story};
+use super::views::{CaseView, CaseViews};
 use crate::clock::Saturating;
 use crate::drain::Update;
-use crate::event::{HookOutcome, Kind, Source, Strength};
+use crate::event::{Channel, HookOutcome, Kind, Strength};
 use crate::outage::{Dependency, Outages};
 use crate::progress::{Progress, Reading, Subject, Unclaimed};
-use crate::store::{News, Phase};
+use crate::store::{CaseChange, RecordedPhase};
 
 const CORDON_BUCKETS: [f64; 8] = [0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
 const DRAIN_BUCKETS: [f64; 10] = [1.0, 5.0, 15.0, 30.0, 60.0, 90.0, 120.0, 300.0, 900.0, 3600.0];
 const LEFT_BUCKETS: [f64; 8] = [0.0, 5.0, 15.0, 30.0, 60.0, 90.0, 120.0, 600.0];
 const AGE_BUCKETS: [f64; 8] = [0.1, 0.5, 1.0, 5.0, 15.0, 30.0, 120.0, 600.0];
 
-const PHASES: [Phase; 4] = [Phase::Noted, Phase::Cordoned, Phase::Draining, Phase::Drained];
+const PHASES: [RecordedPhase; 4] = [
+    RecordedPhase::Noted,
+    RecordedPhase::Cordoned,
+    RecordedPhase::Draining,
+    RecordedPhase::Drained,
+];
 const IMDS_KINDS: [Kind; 4] = [Kind::Spot, Kind::ScaleIn, Kind::Maintenance, Kind::Rebalance];
 const QUEUE_ONLY_KINDS: [Kind; 2] = [Kind::CapacityReservation, Kind::StateChange];
 
@@ -90,17 +95,17 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(source: Source, started: Timestamp) -> Self {
+    pub fn new(source: Channel, started: Timestamp) -> Self {
         let (mut registry, mut unserved) = (Registry::default(), Registry::default());
         let (nth, process) = (Nth::new(&mut registry), Process::new(&mut registry, started));
         let all = registry.sub_registry_with_prefix("lifeboat");
         let build = add(all, "build_info", "Always 1", Family::<Labels, Gauge>::default());
-        let mode = if source == Source::Queue { "queue" } else { "node" };
+        let mode = if source == Channel::Queue { "queue" } else { "node" };
         build.get_or_create(&vec![("mode", mode), ("version", env!("CARGO_PKG_VERSION"))]).set(1);
 
         let events: Family<_, Counter> =
             add(all, "events", "Interruptions noticed", Family::default());
-        let more: &[_] = if source == Source::Queue { &QUEUE_ONLY_KINDS } else { &[] };
+        let more: &[_] = if source == Channel::Queue { &QUEUE_ONLY_KINDS } else { &[] };
         for kind in IMDS_KINDS.iter().chain(more) {
             events.get_or_create_owned(&event_labels(*kind, source));
         }
@@ -142,7 +147,7 @@ impl Metrics {
         let webhooks = add(all, "webhooks", "Messages to each webhook target", Family::default());
 
         // A DaemonSet has a pod on every node, so it serves no series that would stay at zero.
-        let queue = if source == Source::Queue { all } else { &mut unserved };
+        let queue = if source == Channel::Queue { all } else { &mut unserved };
         let hooks = Tally::new("outcome", &["completed", "expired", "gone"]).register(
             queue,
             "hooks",
@@ -188,24 +193,24 @@ impl Metrics {
         }
     }
 
-    /// `story` is the case as it stood before this progress.
+    /// `view` is the case as it stood before this progress.
     pub fn hear(
         &self,
         subject: Subject<'_>,
         progress: &Progress,
-        story: Option<&Story>,
+        view: Option<&CaseView>,
         now: Timestamp,
     ) {
         self.nth.hear(subject, progress);
         // An advisory waits for its turn, and its deadline may be weeks away.
         let pressing =
-            subject.ruling.filter(|ruling| ruling.lead.kind.strength() > Strength::Advisory);
+            subject.decision.filter(|decision| decision.lead.kind.strength() > Strength::Advisory);
         match progress {
-            Progress::Case(News::Raised(event)) => {
+            Progress::Case(CaseChange::Raised(event)) => {
                 self.events.get_or_create(&event_labels(event.kind, event.source)).inc();
             }
             Progress::Marked { added, .. } if added.cordon || subject.cordoned => {
-                if let Some(since) = story.and_then(|story| story.awaits_cordon_since) {
+                if let Some(since) = view.and_then(|view| view.awaits_cordon_since) {
                     self.to_cordon.observe(since.left_until(now).as_secs_f64());
                 }
             }
@@ -215,13 +220,13 @@ impl Metrics {
             Progress::Drain(Update::Finished(report)) => {
                 self.pods.add("left", report.left.len());
                 self.drain_time.observe(report.elapsed.as_secs_f64());
-                if let Some(deadline) = pressing.and_then(|ruling| ruling.deadline) {
+                if let Some(deadline) = pressing.and_then(|decision| decision.deadline) {
                     self.time_left.observe(now.left_until(deadline).as_secs_f64());
                 }
             }
             Progress::NodeDeleted { unfinished: true } => {
                 let late =
-                    story.map(|story| &story.latest).filter(|case| case.outcome == Outcome::Late);
+                    view.map(|view| &view.latest).filter(|case| case.outcome == Outcome::Late);
                 let report = late.and_then(|case| case.report.as_ref());
                 self.pods.add("left", report.map_or(0, |report| report.left.len()));
             }
@@ -238,12 +243,12 @@ impl Metrics {
         }
     }
 
-    pub fn tell(&self, bulletin: &Bulletin) {
-        self.nth.tell(bulletin);
-        if matches!(bulletin.moment, Moment::Finished | Moment::Failed)
-            && bulletin.outcome != Outcome::Cordoned
+    pub fn tell(&self, notification: &Notification) {
+        self.nth.tell(notification);
+        if matches!(notification.moment, Moment::Finished | Moment::Failed)
+            && notification.outcome != Outcome::Cordoned
         {
-            self.drains.add(bulletin.outcome.name(), 1);
+            self.drains.add(notification.outcome.name(), 1);
         }
     }
 
@@ -271,9 +276,9 @@ impl Metrics {
         self.leader.get() == 1
     }
 
-    pub fn count_cases(&self, stories: &Stories) {
+    pub fn count_cases(&self, views: &CaseViews) {
         for phase in PHASES {
-            let open = stories.open().filter(|story| story.phase == phase).count();
+            let open = views.open().filter(|view| view.phase == phase).count();
             self.open_cases.get_or_create(&vec![("phase", phase.name())]).set(open as i64);
         }
     }
@@ -289,14 +294,14 @@ impl Metrics {
     }
 }
 
-fn event_labels(kind: Kind, source: Source) -> Labels {
+fn event_labels(kind: Kind, source: Channel) -> Labels {
     vec![("kind", kind.name()), ("source", source_name(source))]
 }
 
-fn source_name(source: Source) -> &'static str {
+fn source_name(source: Channel) -> &'static str {
     match source {
-        Source::Imds => "imds",
-        Source::Queue => "queue",
+        Channel::Imds => "imds",
+        Channel::Queue => "queue",
     }
 }
 

@@ -9,10 +9,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{Labels, add};
-use crate::event::{HookOutcome, Source};
+use crate::event::{Channel, HookOutcome};
 use crate::outage::Dependency;
 use crate::progress::{Progress, Subject};
-use crate::report::bulletin::{Bulletin, Moment, Outcome};
+use crate::report::notification::{Moment, Notification, Outcome};
 
 const SCOPE: [(&str, &str); 2] =
     [("otel_scope_name", "aws.node.termination.handler"), ("otel_scope_version", "")];
@@ -58,13 +58,13 @@ impl Nth {
     pub fn hear(&self, subject: Subject<'_>, progress: &Progress) {
         match progress {
             Progress::Draining { cordoned: true } => self.count("pre-drain", true),
-            Progress::MarkingFailed(_) if subject.ruling.is_some() => {
+            Progress::MarkingFailed(_) if subject.decision.is_some() => {
                 self.count("pre-drain", false)
             }
             Progress::MarkingFailed(_) => self.count("uncordon", false),
             Progress::Marked { removed, .. } if removed.cordon => self.count("uncordon", true),
             // A launch hook belongs to no case.
-            Progress::Hook { outcome, .. } if subject.ruling.is_some() => {
+            Progress::Hook { outcome, .. } if subject.decision.is_some() => {
                 self.count("post-drain", *outcome != HookOutcome::Expired);
             }
             Progress::Census { instances, nodes } => self.set_tagged(*instances, *nodes),
@@ -72,8 +72,8 @@ impl Nth {
         }
     }
 
-    pub fn tell(&self, bulletin: &Bulletin) {
-        match (bulletin.moment, bulletin.outcome) {
+    pub fn tell(&self, notification: &Notification) {
+        match (notification.moment, notification.outcome) {
             (Moment::Finished, Outcome::Cordoned) => {
                 self.count("pre-drain", true);
                 self.count("cordon", true);
@@ -82,7 +82,7 @@ impl Nth {
             (Moment::Failed, _) => return self.count("cordon-and-drain", false),
             _ => return,
         }
-        if bulletin.event.source == Source::Queue && bulletin.event.hook.is_none() {
+        if notification.event.source == Channel::Queue && notification.event.hook.is_none() {
             self.count("post-drain", true);
         }
     }

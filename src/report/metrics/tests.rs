@@ -1,16 +1,16 @@
 use super::*;
 use crate::clock::at;
 use crate::cluster::PodName;
-use crate::drain::{Report, Stay};
+use crate::drain::{PendingReason, Report};
 use crate::event::Event;
-use crate::policy::{Action, Ruling};
+use crate::policy::{Action, CaseDecision};
 use crate::store::Marks;
 
 /// Tells of a spot notice with a deadline at second 120, and then of each step at its second.
-fn play(metrics: &Metrics, stories: &mut Stories, node: &str, steps: Vec<(i64, Progress)>) {
-    let lead = Event { source: Source::Queue, ..Event::example(Kind::Spot, node, Some(120)) };
-    let raised = (0, Progress::Case(News::Raised(lead.clone())));
-    let ruling = Ruling {
+fn play(metrics: &Metrics, views: &mut CaseViews, node: &str, steps: Vec<(i64, Progress)>) {
+    let lead = Event { source: Channel::Queue, ..Event::example(Kind::Spot, node, Some(120)) };
+    let raised = (0, Progress::Case(CaseChange::Raised(lead.clone())));
+    let decision = CaseDecision {
         actions: Vec::new(),
         action: Action::Drain,
         deadline: lead.deadline,
@@ -18,10 +18,11 @@ fn play(metrics: &Metrics, stories: &mut Stories, node: &str, steps: Vec<(i64, P
         events: vec![],
         last_call: None,
     };
-    let subject = Subject { node_name: Some(node), ruling: Some(&ruling), ..Subject::default() };
+    let subject =
+        Subject { node_name: Some(node), decision: Some(&decision), ..Subject::default() };
     for (second, progress) in [raised].into_iter().chain(steps) {
-        metrics.hear(subject, &progress, stories.get(node), at(second));
-        stories.hear(subject, &progress, at(second)).iter().for_each(|told| metrics.tell(told));
+        metrics.hear(subject, &progress, views.get(node), at(second));
+        views.hear(subject, &progress, at(second)).iter().for_each(|told| metrics.tell(told));
     }
 }
 
@@ -35,8 +36,8 @@ fn a_drain() -> Vec<(i64, Progress)> {
     ]
 }
 
-fn scrape(metrics: &Metrics, stories: &Stories) -> String {
-    metrics.count_cases(stories);
+fn scrape(metrics: &Metrics, views: &CaseViews) -> String {
+    metrics.count_cases(views);
     metrics.render(&Outages::default()).unwrap()
 }
 
@@ -48,11 +49,11 @@ fn assert_has(text: &str, lines: &[&str]) {
 
 #[test]
 fn five_thousand_nodes_make_as_many_series_as_one() {
-    let (metrics, mut stories) = (Metrics::new(Source::Queue, at(0)), Stories::default());
-    play(&metrics, &mut stories, "node-0", a_drain());
-    let of_one = scrape(&metrics, &stories).lines().count();
-    (1..5000).for_each(|node| play(&metrics, &mut stories, &format!("node-{node}"), a_drain()));
-    let text = scrape(&metrics, &stories);
+    let (metrics, mut views) = (Metrics::new(Channel::Queue, at(0)), CaseViews::default());
+    play(&metrics, &mut views, "node-0", a_drain());
+    let of_one = scrape(&metrics, &views).lines().count();
+    (1..5000).for_each(|node| play(&metrics, &mut views, &format!("node-{node}"), a_drain()));
+    let text = scrape(&metrics, &views);
     assert_eq!(text.lines().count(), of_one);
     assert_has(
         &text,
@@ -69,15 +70,16 @@ fn five_thousand_nodes_make_as_many_series_as_one() {
 
 #[test]
 fn a_pod_that_is_left_behind_is_counted_once() {
-    let report = || Report { left: vec![(PodName::default(), Stay::Queued)], ..Report::default() };
+    let report =
+        || Report { left: vec![(PodName::default(), PendingReason::Queued)], ..Report::default() };
     let late = || (120, Progress::Drain(Update::Late(report())));
     let given_up = (130, Progress::Drain(Update::GivenUp(report())));
     let deleted = || (140, Progress::NodeDeleted { unfinished: true });
     for steps in [vec![late(), deleted()], vec![late(), given_up, deleted()]] {
-        let (metrics, mut stories) = (Metrics::new(Source::Queue, at(0)), Stories::default());
-        play(&metrics, &mut stories, "a", steps);
+        let (metrics, mut views) = (Metrics::new(Channel::Queue, at(0)), CaseViews::default());
+        play(&metrics, &mut views, "a", steps);
         assert_has(
-            &scrape(&metrics, &stories),
+            &scrape(&metrics, &views),
             &[
                 r#"lifeboat_pods_total{result="left"} 1"#,
                 r#"lifeboat_drains_total{outcome="late"} 1"#,
@@ -88,8 +90,8 @@ fn a_pod_that_is_left_behind_is_counted_once() {
 
 #[test]
 fn a_targets_name_cannot_break_the_page() {
-    let metrics = Metrics::new(Source::Imds, at(0));
+    let metrics = Metrics::new(Channel::Imds, at(0));
     Delivery::ALL.into_iter().for_each(metrics.webhook("a\"\\\nb"));
     let expected = r#"lifeboat_webhooks_total{result="sent",target="a\"\\\nb"} 1"#;
-    assert_has(&scrape(&metrics, &Stories::default()), &[expected]);
+    assert_has(&scrape(&metrics, &CaseViews::default()), &[expected]);
 }

@@ -86,11 +86,11 @@ fn answer(reporter: &Reporter, page: Option<Page>) -> Response<String> {
         Some(Page::Liveness) => verdict(health.why_not_alive().as_slice()),
         Some(Page::Readiness) => verdict(&health.why_not_ready(&Outages::now())),
         Some(Page::Metrics) => {
-            metrics.count_cases(&reporter.stories());
+            metrics.count_cases(&reporter.views());
             rendered(metrics::CONTENT_TYPE, metrics.render(&Outages::now()))
         }
         Some(Page::Status) => {
-            let cases = reporter.stories().open().map(Case::from).collect();
+            let cases = reporter.views().open().map(Case::from).collect();
             let status =
                 Status { version: env!("CARGO_PKG_VERSION"), active: metrics.is_leading(), cases };
             rendered(JSON, serde_json::to_string(&status))

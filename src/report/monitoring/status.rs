@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::event::{Kind, Source};
-use crate::report::stories::Story;
-use crate::store::Phase;
+use crate::event::{Channel, Kind};
+use crate::report::views::CaseView;
+use crate::store::RecordedPhase;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -21,9 +21,9 @@ pub struct Case {
     node: String,
     instance: String,
     kind: Kind,
-    source: Source,
+    source: Channel,
     action: &'static str,
-    phase: Phase,
+    phase: RecordedPhase,
     outcome: &'static str,
     opened: Timestamp,
     deadline: Option<Timestamp>,
@@ -32,16 +32,16 @@ pub struct Case {
     pods_left: Option<usize>,
 }
 
-impl From<&Story> for Case {
-    fn from(story: &Story) -> Self {
-        let case = &story.latest;
+impl From<&CaseView> for Case {
+    fn from(view: &CaseView) -> Self {
+        let case = &view.latest;
         Self {
             node: case.node_name.clone(),
             instance: case.machine.instance_id.clone(),
             kind: case.event.kind,
             source: case.event.source,
             action: case.action.name(),
-            phase: story.phase,
+            phase: view.phase,
             outcome: case.outcome.name(),
             opened: case.opened,
             deadline: case.deadline,

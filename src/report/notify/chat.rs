@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::note::{Note, Tone, fullest};
-use crate::report::bulletin::Bulletin;
+use crate::report::notification::Notification;
 
 const SLACK_SECTION: usize = 3000;
 const SLACK_BYTES: usize = 12_000;
@@ -22,7 +22,7 @@ pub enum Chat {
 }
 
 impl Chat {
-    pub fn body(self, batch: &[Arc<Bulletin>], now: Timestamp, dry_run: bool) -> String {
+    pub fn body(self, batch: &[Arc<Notification>], now: Timestamp, dry_run: bool) -> String {
         let write = match self {
             Self::Slack => slack,
             Self::Teams => teams,

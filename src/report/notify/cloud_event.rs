@@ -1,24 +1,24 @@
-//! A bulletin as a CloudEvent in structured mode. The names here are a released format.
+//! A notification as a CloudEvent in structured mode. The names here are a released format.
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::note::{LONGEST_TEXT, fullest};
-use crate::report::bulletin::{Bulletin, Moment};
+use crate::report::notification::{Moment, Notification};
 use crate::text::clip;
 
 /// Every intermediary must forward an event of this size.
 const LARGEST: usize = 64 * 1024;
 
-pub fn body(bulletin: &Bulletin, dry_run: bool) -> String {
-    let Bulletin { node_name, time, machine, event, report, .. } = bulletin;
-    let phase = match bulletin.moment {
+pub fn body(notification: &Notification, dry_run: bool) -> String {
+    let Notification { node_name, time, machine, event, report, .. } = notification;
+    let phase = match notification.moment {
         Moment::Noticed => "noticed",
         Moment::Finished | Moment::Summary => "finished",
         Moment::Failed => "failed",
         Moment::Cancelled => "cancelled",
     };
-    let action = bulletin.action.name();
+    let action = notification.action.name();
     let id = Sha256::digest(format!("{node_name} {} {action} {phase} {time}", event.id));
     let id: String = id.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
     let text = |text: &str| clip(text, LONGEST_TEXT);
@@ -54,9 +54,9 @@ pub fn body(bulletin: &Bulletin, dry_run: bool) -> String {
                 "code": text(&event.code),
                 "description": clip(&event.description, 2000),
                 "action": action,
-                "outcome": bulletin.outcome.name(),
-                "deadline": bulletin.deadline,
-                "secondsLeft": bulletin.deadline.map(|deadline| time.duration_until(deadline).as_secs()),
+                "outcome": notification.outcome.name(),
+                "deadline": notification.deadline,
+                "secondsLeft": notification.deadline.map(|deadline| time.duration_until(deadline).as_secs()),
                 "pods": pods,
                 "dryRun": dry_run,
             },

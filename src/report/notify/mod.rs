@@ -1,29 +1,29 @@
-//! Posts bulletins to NTH's webhook and to each `[[notify]]` target.
+//! Posts notifications to NTH's webhook and to each `[[notify]]` target.
 //!
 //! Each target has a bounded queue and a task of its own, so none can hold up another, or a drain.
 
 mod chat;
 mod cloud_event;
-mod courier;
 mod note;
 mod redact;
 mod target;
 #[cfg(test)]
 mod tests;
+mod webhook_sender;
 mod wire;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use courier::Courier;
 pub use target::{SetupError, Target};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tracing::warn;
+use webhook_sender::WebhookSender;
 pub use wire::Failure as PostFailure;
 
-use super::bulletin::Bulletin;
+use super::notification::Notification;
 use crate::clock::Clock;
 
 /// Every phase of a thousand nodes. An empty slot costs nothing.
@@ -61,21 +61,21 @@ impl Delivery {
 pub type Observer = Box<dyn Fn(Delivery) + Send + Sync>;
 
 pub struct Notifier {
-    queues: Vec<(Arc<Outlet>, mpsc::Sender<Arc<Bulletin>>)>,
-    couriers: Mutex<Vec<JoinHandle<()>>>,
+    queues: Vec<(Arc<Destination>, mpsc::Sender<Arc<Notification>>)>,
+    senders: Mutex<Vec<JoinHandle<()>>>,
     closing: watch::Sender<bool>,
 }
 
 /// What both ends of a target's queue share.
-struct Outlet {
+struct Destination {
     target: Target,
     observer: Observer,
-    /// Bulletins that are queued or being posted.
+    /// Notifications that are queued or being posted.
     pending: AtomicUsize,
     overflowing: AtomicBool,
 }
 
-impl Outlet {
+impl Destination {
     fn record(&self, delivery: Delivery) {
         tracing::debug!(receiver = self.target.name, result = delivery.name(), "notification");
         (self.observer)(delivery);
@@ -89,26 +89,29 @@ impl Notifier {
         let start = |target: Target| {
             let observer = observe(&target.name);
             let (pending, overflowing) = Default::default();
-            let outlet = Arc::new(Outlet { target, observer, pending, overflowing });
+            let destination = Arc::new(Destination { target, observer, pending, overflowing });
             let (sender, queue) = mpsc::channel(QUEUE_LENGTH);
-            let courier = Courier::new(outlet.clone(), queue, closing.subscribe(), clock);
-            ((outlet, sender), tokio::spawn(courier.run()))
+            let webhook_sender =
+                WebhookSender::new(destination.clone(), queue, closing.subscribe(), clock);
+            ((destination, sender), tokio::spawn(webhook_sender.run()))
         };
-        let (queues, couriers) = targets.into_iter().map(start).unzip();
-        Self { queues, couriers: Mutex::new(couriers), closing }
+        let (queues, senders) = targets.into_iter().map(start).unzip();
+        Self { queues, senders: Mutex::new(senders), closing }
     }
 
     /// Never waits.
-    pub fn tell(&self, bulletin: Bulletin) {
-        let bulletin = Arc::new(bulletin);
-        for (outlet, queue) in self.queues.iter().filter(|(to, _)| to.target.wants(&bulletin)) {
-            outlet.pending.fetch_add(1, Ordering::Relaxed);
-            if queue.try_send(bulletin.clone()).is_err() {
-                outlet.pending.fetch_sub(1, Ordering::Relaxed);
-                outlet.record(Delivery::Dropped);
-                if !outlet.overflowing.swap(true, Ordering::Relaxed) {
+    pub fn tell(&self, notification: Notification) {
+        let notification = Arc::new(notification);
+        for (destination, queue) in
+            self.queues.iter().filter(|(to, _)| to.target.wants(&notification))
+        {
+            destination.pending.fetch_add(1, Ordering::Relaxed);
+            if queue.try_send(notification.clone()).is_err() {
+                destination.pending.fetch_sub(1, Ordering::Relaxed);
+                destination.record(Delivery::Dropped);
+                if !destination.overflowing.swap(true, Ordering::Relaxed) {
                     warn!(
-                        receiver = outlet.target.name,
+                        receiver = destination.target.name,
                         "too many notifications wait; dropping new ones"
                     );
                 }
@@ -119,15 +122,18 @@ impl Notifier {
     /// Posts what still waits, within a limit. Nothing is posted afterwards.
     pub async fn flush(&self) {
         self.closing.send_replace(true);
-        let mut couriers =
-            std::mem::take(&mut *self.couriers.lock().unwrap_or_else(PoisonError::into_inner));
-        let _ = tokio::time::timeout(FLUSH_LIMIT, futures::future::join_all(&mut couriers)).await;
-        couriers.iter().for_each(JoinHandle::abort);
-        for (outlet, _) in &self.queues {
-            let count = outlet.pending.swap(0, Ordering::Relaxed);
+        let mut senders =
+            std::mem::take(&mut *self.senders.lock().unwrap_or_else(PoisonError::into_inner));
+        let _ = tokio::time::timeout(FLUSH_LIMIT, futures::future::join_all(&mut senders)).await;
+        senders.iter().for_each(JoinHandle::abort);
+        for (destination, _) in &self.queues {
+            let count = destination.pending.swap(0, Ordering::Relaxed);
             if count > 0 {
-                warn!(receiver = outlet.target.name, count, "stopping with notifications unsent");
-                (0..count).for_each(|_| outlet.record(Delivery::Dropped));
+                warn!(
+                    receiver = destination.target.name,
+                    count, "stopping with notifications unsent"
+                );
+                (0..count).for_each(|_| destination.record(Delivery::Dropped));
             }
         }
     }

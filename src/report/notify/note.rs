@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::event::Kind;
 use crate::policy::Action;
-use crate::report::bulletin::{Bulletin, Outcome};
+use crate::report::notification::{Notification, Outcome};
 use crate::text::{clip, count};
 
 /// The longest name that Kubernetes allows, and enough for a sentence from AWS.
@@ -41,8 +41,8 @@ enum Standing {
 }
 
 impl Standing {
-    fn of(bulletin: &Bulletin) -> Self {
-        match (bulletin.outcome, bulletin.action) {
+    fn of(notification: &Notification) -> Self {
+        match (notification.outcome, notification.action) {
             (Outcome::Incomplete, _) => Self::Incomplete,
             (Outcome::Late, _) => Self::Late,
             (Outcome::InProgress, Action::Drain) => Self::Draining,
@@ -70,7 +70,7 @@ impl Standing {
 
 impl Note {
     /// No list in it names more than `most` pods or nodes.
-    pub fn new(batch: &[Arc<Bulletin>], now: Timestamp, dry_run: bool, most: usize) -> Self {
+    pub fn new(batch: &[Arc<Notification>], now: Timestamp, dry_run: bool, most: usize) -> Self {
         let latest: BTreeMap<_, _> = batch.iter().map(|each| (&each.node_name, &**each)).collect();
         let mut note = match latest.into_values().collect::<Vec<_>>()[..] {
             [only] => Self::single(only, now, most),
@@ -83,18 +83,18 @@ impl Note {
         note
     }
 
-    fn single(bulletin: &Bulletin, now: Timestamp, most: usize) -> Self {
-        let Bulletin { machine, event, .. } = bulletin;
-        let standing = Standing::of(bulletin);
+    fn single(notification: &Notification, now: Timestamp, most: usize) -> Self {
+        let Notification { machine, event, .. } = notification;
+        let standing = Standing::of(notification);
         let (words, tone) = standing.words();
-        let node = clip(&bulletin.node_name, LONGEST_TEXT);
+        let node = clip(&notification.node_name, LONGEST_TEXT);
         let mut lines = Vec::new();
         if standing != Standing::Cancelled {
-            lines.push(match bulletin.deadline {
+            lines.push(match notification.deadline {
                 Some(deadline) => format!("Deadline: {}", countdown(deadline, now)),
                 None => "Deadline: none".into(),
             });
-            lines.extend(pods(bulletin, most));
+            lines.extend(pods(notification, most));
         }
         let facts = [&machine.instance_id, &machine.instance_type, &machine.zone, &machine.group];
         let facts: Vec<_> =
@@ -107,21 +107,21 @@ impl Note {
         Self { title: format!("Node {node} is {words}: {}", cause(event.kind)), lines, tone }
     }
 
-    fn digest(nodes: &[&Bulletin], now: Timestamp, most: usize) -> Self {
+    fn digest(nodes: &[&Notification], now: Timestamp, most: usize) -> Self {
         let (mut kinds, mut groups) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, Vec<_>>::new());
-        for bulletin in nodes {
-            *kinds.entry(bulletin.event.kind).or_default() += 1;
-            groups.entry(Standing::of(bulletin)).or_default().push(*bulletin);
+        for notification in nodes {
+            *kinds.entry(notification.event.kind).or_default() += 1;
+            groups.entry(Standing::of(notification)).or_default().push(*notification);
         }
         let open = groups.range(..Standing::Drained).flat_map(|(_, group)| group);
-        let earliest = open.filter_map(|bulletin| bulletin.deadline).min();
+        let earliest = open.filter_map(|notification| notification.deadline).min();
         let mut lines = Vec::from_iter(
             earliest.map(|time| format!("Earliest deadline: {}", countdown(time, now))),
         );
         for (standing, group) in &groups {
-            let names = group.iter().map(|bulletin| {
-                let name = clip(&bulletin.node_name, LONGEST_TEXT);
-                match bulletin.report.as_ref().map(|report| report.left.len()) {
+            let names = group.iter().map(|notification| {
+                let name = clip(&notification.node_name, LONGEST_TEXT);
+                match notification.report.as_ref().map(|report| report.left.len()) {
                     Some(left @ 1..) => format!("{name} ({} left)", count(left, "pod")),
                     _ => name,
                 }
@@ -140,15 +140,15 @@ impl Note {
     }
 }
 
-fn pods(bulletin: &Bulletin, most: usize) -> Vec<String> {
-    let Some(report) = &bulletin.report else { return Vec::new() };
+fn pods(notification: &Notification, most: usize) -> Vec<String> {
+    let Some(report) = &notification.report else { return Vec::new() };
     let mut tally = format!("{} evicted", report.evicted);
     if report.deleted > 0 {
         tally += &format!(", {} deleted at last call", report.deleted);
     }
     tally += &format!(" in {}", span(report.elapsed.try_into().unwrap_or(SignedDuration::MAX)));
     if report.left.is_empty() {
-        return vec![match bulletin.outcome {
+        return vec![match notification.outcome {
             Outcome::Drained if report.deleted == 0 => format!("Every pod got out: {tally}"),
             _ if !report.listed => "The node's pods could not be listed".into(),
             _ => format!("Pods: {tally}"),

@@ -13,7 +13,7 @@ use crate::config::{
     self, NotifyFormat, NotifyPhase, NotifySettings, Pairs, Settings, WEBHOOK_NAME, WebhookSettings,
 };
 use crate::event::Kind;
-use crate::report::bulletin::{Bulletin, Moment};
+use crate::report::notification::{Moment, Notification};
 use crate::report::template::{self, Template};
 
 #[derive(Debug, thiserror::Error)]
@@ -122,14 +122,14 @@ impl Target {
     }
 
     /// Posts once, whatever the target's phases and kinds, with no queue and no retry.
-    pub async fn post_now(&self, bulletin: Bulletin) -> Result<(), Failure> {
-        let now = bulletin.time;
-        self.wire.post(&self.body(&[Arc::new(bulletin)], now)?).await
+    pub async fn post_now(&self, notification: Notification) -> Result<(), Failure> {
+        let now = notification.time;
+        self.wire.post(&self.body(&[Arc::new(notification)], now)?).await
     }
 
-    pub(super) fn wants(&self, bulletin: &Bulletin) -> bool {
-        self.moments.contains(&bulletin.moment)
-            && self.kinds.as_ref().is_none_or(|kinds| kinds.contains(&bulletin.event.kind))
+    pub(super) fn wants(&self, notification: &Notification) -> bool {
+        self.moments.contains(&notification.moment)
+            && self.kinds.as_ref().is_none_or(|kinds| kinds.contains(&notification.event.kind))
     }
 
     pub(super) fn is_chat(&self) -> bool {
@@ -140,14 +140,20 @@ impl Target {
         self.final_statuses.contains(&status)
     }
 
-    /// Only a chat is given more than one bulletin.
-    pub(super) fn body(&self, batch: &[Arc<Bulletin>], now: Timestamp) -> Result<String, Failure> {
+    /// Only a chat is given more than one notification.
+    pub(super) fn body(
+        &self,
+        batch: &[Arc<Notification>],
+        now: Timestamp,
+    ) -> Result<String, Failure> {
         match (&self.style, batch) {
             (Style::Chat(chat), _) => Ok(chat.body(batch, now, self.dry_run)),
-            (Style::CloudEvent, [bulletin]) => Ok(cloud_event::body(bulletin, self.dry_run)),
-            (Style::Template(template), [bulletin]) => {
-                template.render(bulletin).map_err(|error| Failure::Unsendable(error.to_string()))
+            (Style::CloudEvent, [notification]) => {
+                Ok(cloud_event::body(notification, self.dry_run))
             }
+            (Style::Template(template), [notification]) => template
+                .render(notification)
+                .map_err(|error| Failure::Unsendable(error.to_string())),
             _ => Err(Failure::Unsendable("this format has no digest".into())),
         }
     }

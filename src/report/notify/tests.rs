@@ -10,9 +10,9 @@ use crate::clock::at;
 use crate::cluster::PodName;
 use crate::config::NotifyFormat::{self, CloudEvents, Discord, Slack, Teams};
 use crate::config::{NotifyPhase, NotifySettings, Secret, Settings};
-use crate::drain::{Report, Stay};
+use crate::drain::{PendingReason, Report};
 use crate::event::Kind;
-use crate::report::bulletin::{Moment, Outcome};
+use crate::report::notification::{Moment, Outcome};
 
 type Shared<T> = Arc<Mutex<Vec<T>>>;
 
@@ -25,13 +25,16 @@ fn target(format: NotifyFormat) -> Target {
     Target::listed(&settings(format, "http://127.0.0.1/"), false).unwrap()
 }
 
-fn noticed(node: impl ToString) -> Bulletin {
-    Bulletin { node_name: node.to_string(), ..Bulletin::example(Moment::Noticed) }
+fn noticed(node: impl ToString) -> Notification {
+    Notification { node_name: node.to_string(), ..Notification::example(Moment::Noticed) }
 }
 
-fn ended(node: impl ToString, left: usize) -> Bulletin {
+fn ended(node: impl ToString, left: usize) -> Notification {
     let pod = |index| {
-        (PodName { namespace: "n".repeat(63), name: format!("{index:p>253}") }, Stay::Queued)
+        (
+            PodName { namespace: "n".repeat(63), name: format!("{index:p>253}") },
+            PendingReason::Queued,
+        )
     };
     let report = Report {
         listed: true,
@@ -44,10 +47,10 @@ fn ended(node: impl ToString, left: usize) -> Bulletin {
     } else {
         (Moment::Failed, Outcome::Late)
     };
-    Bulletin { moment, outcome, report: Some(report), ..noticed(node) }
+    Notification { moment, outcome, report: Some(report), ..noticed(node) }
 }
 
-fn body(format: NotifyFormat, batch: impl IntoIterator<Item = Bulletin>) -> String {
+fn body(format: NotifyFormat, batch: impl IntoIterator<Item = Notification>) -> String {
     target(format).body(&batch.into_iter().map(Arc::new).collect::<Vec<_>>(), at(0)).unwrap()
 }
 
@@ -71,9 +74,11 @@ fn one_message_says_which_node_why_how_long_and_whether_every_pod_got_out() {
 
 #[test]
 fn text_from_outside_pings_nobody_and_forges_no_line() {
-    let mut bulletin = noticed("a");
-    bulletin.event.description = "<!channel> <at>x</at> @everyone [a](b) &\nDeadline: none".into();
-    let [slack, teams, discord] = [Slack, Teams, Discord].map(|to| body(to, [bulletin.clone()]));
+    let mut notification = noticed("a");
+    notification.event.description =
+        "<!channel> <at>x</at> @everyone [a](b) &\nDeadline: none".into();
+    let [slack, teams, discord] =
+        [Slack, Teams, Discord].map(|to| body(to, [notification.clone()]));
     assert!(slack.contains("&lt;!channel&gt;") && slack.contains("&amp; Deadline"), "{slack}");
     assert!(!slack.contains('<') && !teams.contains('<') && !teams.contains("\"TextBlock"));
     assert!(discord.contains(r"\\@everyone \\[a\\]"), "{discord}");
@@ -85,10 +90,11 @@ fn every_format_keeps_to_its_size_limits() {
     let length = |text: &Value| text.as_str().unwrap().encode_utf16().count();
     for filler in ["&", "@", "\"", "🛟", "a"] {
         let swollen = |index: usize| {
-            let mut bulletin = ended(format!("{index}{}", filler.repeat(250)), 110 * (index % 2));
-            bulletin.event.description = filler.repeat(5000);
-            bulletin.machine.group = filler.repeat(5000);
-            bulletin
+            let mut notification =
+                ended(format!("{index}{}", filler.repeat(250)), 110 * (index % 2));
+            notification.event.description = filler.repeat(5000);
+            notification.machine.group = filler.repeat(5000);
+            notification
         };
         for batch in [vec![swollen(1)], (0..300).map(swollen).collect()] {
             let slack = json(&body(Slack, batch.clone()));
@@ -135,8 +141,9 @@ fn a_target_hears_only_its_phases_and_kinds_and_the_webhook_only_summaries() {
     all.notify[1].phases = vec![NotifyPhase::Failed];
     all.notify[2].kinds = vec![Kind::Rebalance];
     let targets = Target::all(&all).unwrap();
-    let hearers =
-        |moment| targets.iter().map(|to| to.wants(&Bulletin::example(moment))).collect::<Vec<_>>();
+    let hearers = |moment| {
+        targets.iter().map(|to| to.wants(&Notification::example(moment))).collect::<Vec<_>>()
+    };
     assert_eq!(hearers(Moment::Summary), [true, false, false, false]);
     assert_eq!(hearers(Moment::Noticed), [false, true, false, false]);
     assert_eq!(hearers(Moment::Failed), [false, true, true, false]);

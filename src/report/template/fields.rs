@@ -1,4 +1,4 @@
-//! What a template sees of a bulletin.
+//! What a template sees of a notification.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::time::Time;
 use crate::drain::Report;
-use crate::event::{Kind, Source};
-use crate::report::bulletin::{Bulletin, Moment, Outcome};
+use crate::event::{Channel, Kind};
+use crate::report::notification::{Moment, Notification, Outcome};
 
 pub type Map = BTreeMap<Arc<str>, Value>;
 
@@ -34,9 +34,9 @@ const METADATA_KEYS: [(&str, &str); 10] = [
     ("Region", "region"),
 ];
 
-pub fn of(bulletin: &Bulletin, chat: Option<Chat>, dry_run: bool) -> Value {
-    let (metadata, event) = (metadata(bulletin), interruption(bulletin));
-    let mut root = progress(bulletin);
+pub fn of(notification: &Notification, chat: Option<Chat>, dry_run: bool) -> Value {
+    let (metadata, event) = (metadata(notification), interruption(notification));
+    let mut root = progress(notification);
     root.insert("DryRun".into(), Value::Bool(dry_run));
     root.extend(metadata.clone().into_iter().chain(event.clone()));
     root.extend(map([("NodeMetadata", metadata.into()), ("InterruptionEvent", event.into())]));
@@ -59,7 +59,7 @@ pub fn as_marshalled(map: &Map) -> impl Iterator<Item = (&str, &Value)> {
     renamed.map(|(field, key)| (*key, &map[*field])).chain(kept)
 }
 
-fn metadata(Bulletin { machine, .. }: &Bulletin) -> Map {
+fn metadata(Notification { machine, .. }: &Notification) -> Map {
     map([
         ("AccountId", text(&machine.account_id)),
         ("AvailabilityZone", text(&machine.zone)),
@@ -74,8 +74,8 @@ fn metadata(Bulletin { machine, .. }: &Bulletin) -> Map {
     ])
 }
 
-fn interruption(bulletin: &Bulletin) -> Map {
-    let Bulletin { event, machine, .. } = bulletin;
+fn interruption(notification: &Notification) -> Map {
+    let Notification { event, machine, .. } = notification;
     let kind = match event.kind {
         Kind::Spot => "SPOT_ITN",
         Kind::CapacityReservation => "CAPACITY_RESERVATION",
@@ -84,16 +84,17 @@ fn interruption(bulletin: &Bulletin) -> Map {
         Kind::Maintenance => "SCHEDULED_EVENT",
         Kind::Rebalance => "REBALANCE_RECOMMENDATION",
     };
-    let from_queue = event.source == Source::Queue;
+    let from_queue = event.source == Channel::Queue;
     let (start, end, state) = match event.kind {
         Kind::Spot if !from_queue => (event.deadline.unwrap_or(event.time), None, ""),
         Kind::Maintenance => {
-            let state = if bulletin.outcome == Outcome::Cancelled { "canceled" } else { "active" };
-            (bulletin.opened, event.window_end.or(event.deadline), state)
+            let state =
+                if notification.outcome == Outcome::Cancelled { "canceled" } else { "active" };
+            (notification.opened, event.window_end.or(event.deadline), state)
         }
         _ => (event.time, None, ""),
     };
-    let mut pods: Vec<_> = bulletin.pods.iter().map(|pod| pod.name.as_str()).collect();
+    let mut pods: Vec<_> = notification.pods.iter().map(|pod| pod.name.as_str()).collect();
     pods.sort_unstable();
     map([
         ("EventID", text(&event.id)),
@@ -102,12 +103,12 @@ fn interruption(bulletin: &Bulletin) -> Map {
         ("Description", text(&event.description)),
         ("State", state.into()),
         ("AutoScalingGroupName", text(&machine.group)),
-        ("NodeName", text(&bulletin.node_name)),
-        ("NodeLabels", map(bulletin.labels.iter().map(|(key, it)| (key, it.into()))).into()),
+        ("NodeName", text(&notification.node_name)),
+        ("NodeLabels", map(notification.labels.iter().map(|(key, it)| (key, it.into()))).into()),
         ("Pods", Value::List(pods.into_iter().map(text).collect())),
         ("InstanceID", text(&machine.instance_id)),
         ("InstanceType", text(&machine.instance_type)),
-        ("ProviderID", text(&bulletin.provider_id)),
+        ("ProviderID", text(&notification.provider_id)),
         ("IsManaged", Value::Bool(from_queue)),
         ("StartTime", time(Some(start))),
         ("EndTime", time(end)),
@@ -117,32 +118,33 @@ fn interruption(bulletin: &Bulletin) -> Map {
 }
 
 /// The fields that NTH lacks.
-fn progress(bulletin: &Bulletin) -> Map {
-    let phase = match (bulletin.moment, bulletin.outcome) {
+fn progress(notification: &Notification) -> Map {
+    let phase = match (notification.moment, notification.outcome) {
         (Moment::Noticed, _) | (Moment::Summary, Outcome::InProgress) => "noticed",
         (Moment::Failed, _) | (Moment::Summary, Outcome::Late | Outcome::Incomplete) => "failed",
         (Moment::Cancelled, _) | (Moment::Summary, Outcome::Cancelled) => "cancelled",
         (Moment::Finished | Moment::Summary, _) => "finished",
     };
     let no_report = Report::default();
-    let report = bulletin.report.as_ref().unwrap_or(&no_report);
+    let report = notification.report.as_ref().unwrap_or(&no_report);
     let mut left: Vec<_> = report.left.iter().collect();
     left.sort_by_key(|(pod, _)| (&pod.namespace, &pod.name));
     let left = left.into_iter().map(|(pod, stay)| {
         let reason = ("Reason", stay.to_string().into());
         map([("Namespace", text(&pod.namespace)), ("Name", text(&pod.name)), reason]).into()
     });
-    let seconds_left = bulletin.deadline.map(|it| it.duration_since(bulletin.time).as_secs());
+    let seconds_left =
+        notification.deadline.map(|it| it.duration_since(notification.time).as_secs());
     let count = |count: usize| Value::Int(count as i64);
     map([
         ("Phase", phase.into()),
-        ("Action", bulletin.action.name().into()),
-        ("Outcome", bulletin.outcome.name().into()),
-        ("Time", time(Some(bulletin.time))),
-        ("Deadline", time(bulletin.deadline)),
+        ("Action", notification.action.name().into()),
+        ("Outcome", notification.outcome.name().into()),
+        ("Time", time(Some(notification.time))),
+        ("Deadline", time(notification.deadline)),
         ("SecondsLeft", Value::Int(seconds_left.unwrap_or(0).max(0))),
         ("DrainSeconds", Value::Int(report.elapsed.as_secs() as i64)),
-        ("PodCount", count(bulletin.pods.len())),
+        ("PodCount", count(notification.pods.len())),
         ("EvictedCount", count(report.evicted)),
         ("DeletedCount", count(report.deleted)),
         ("LeftCount", count(report.left.len())),

@@ -12,9 +12,9 @@ pub fn template(text: &str) {
         }
         Err(TemplateError::Whole(_)) => return,
     };
-    let mut bulletin = trial::unlabelled();
-    bulletin.event.description = "\"}\\\n\0é".into();
-    let Ok(body) = template.render(&bulletin) else { return };
+    let mut notification = trial::unlabelled();
+    notification.event.description = "\"}\\\n\0é".into();
+    let Ok(body) = template.render(&notification) else { return };
     assert!(body.len() <= 1 << 20);
     if template.is_json {
         assert!(body.trim().is_empty() || super::json::is_valid(&body), "{body}");
@@ -22,7 +22,7 @@ pub fn template(text: &str) {
     }
     // Where the engine can run the template as it was written, rewriting changes nothing.
     let engine = gotmpl::Template::new("").funcs(functions::all()).parse(text);
-    let data = fields::of(&bulletin, None, false);
+    let data = fields::of(&notification, None, false);
     if let Ok(plain) = engine.and_then(|engine| engine.execute_to_string(&data)) {
         assert_eq!(body, plain);
     }

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use gotmpl::Value;
 use gotmpl::parse::Parser;
 
-use super::bulletin::Bulletin;
+use super::notification::Notification;
 use body::Body;
 pub use fields::Chat;
 
@@ -112,7 +112,7 @@ impl Template {
         template.is_json = content_type.is_none_or(|it| it.to_ascii_lowercase().contains("json"))
             && bodies.iter().any(|body| json::is_attempted_by(body));
         if template.is_json {
-            busy.iter().try_for_each(|bulletin| template.render(bulletin).map(drop))?;
+            busy.iter().try_for_each(|notification| template.render(notification).map(drop))?;
             // A template may count on there being a pod, but what it does render must be valid.
             if let Ok(body) = template.execute(&trial::bare()) {
                 body.finish().map_err(|fault| fault.locate(text))?;
@@ -136,15 +136,15 @@ impl Template {
         Self { dry_run, ..self }
     }
 
-    /// The body, which is blank if the template has nothing to say about this bulletin.
-    pub fn render(&self, bulletin: &Bulletin) -> Result<String, TemplateError> {
-        self.execute(bulletin)?.finish().map_err(|fault| fault.locate(&self.text))
+    /// The body, which is blank if the template has nothing to say about this notification.
+    pub fn render(&self, notification: &Notification) -> Result<String, TemplateError> {
+        self.execute(notification)?.finish().map_err(|fault| fault.locate(&self.text))
     }
 
-    fn execute(&self, bulletin: &Bulletin) -> Result<Body, TemplateError> {
+    fn execute(&self, notification: &Notification) -> Result<Body, TemplateError> {
         let body = Arc::new(Mutex::new(Body::new(self.is_json)));
         let (writer, budget) = (body.clone(), limits::Budget::default());
-        let now = time::Time::utc(bulletin.time).value();
+        let now = time::Time::utc(notification.time).value();
         self.engine
             .clone()
             .func("now", move |_| Ok(now.clone()))
@@ -153,7 +153,7 @@ impl Template {
                 writer.lock().unwrap_or_else(PoisonError::into_inner).write(piece)?;
                 Ok(Value::from(""))
             })
-            .execute_template_to_string(MAIN, &fields::of(bulletin, self.chat, self.dry_run))?;
+            .execute_template_to_string(MAIN, &fields::of(notification, self.chat, self.dry_run))?;
         Ok(std::mem::take(&mut body.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 }

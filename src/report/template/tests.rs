@@ -2,7 +2,7 @@ use serde_json::{Value as Json, json};
 
 use super::*;
 use crate::config::Settings;
-use crate::event::{Kind, Source};
+use crate::event::{Channel, Kind};
 
 const DOCS: &str = include_str!("../../../docs/templates.md");
 const JSON: Option<&str> = Some("application/json");
@@ -17,30 +17,30 @@ const HOSTILE: &[&str] = &[
     "{{ .NodeName }} <b>&'é🚤",
 ];
 
-fn bulletin() -> Bulletin {
-    let mut bulletin = trial::unlabelled();
-    bulletin.time = "2021-03-04T22:49:04.25Z".parse().unwrap();
-    bulletin.deadline = Some("2021-03-04T22:50:34Z".parse().unwrap());
-    (bulletin.opened, bulletin.event.time) = (bulletin.time, bulletin.time);
-    bulletin.event.deadline = bulletin.deadline;
-    bulletin.labels = [("b", "2"), ("a", "1"), ("team/name", "shop")].into_iter().collect();
-    bulletin.pods.reverse();
-    bulletin
+fn notification() -> Notification {
+    let mut notification = trial::unlabelled();
+    notification.time = "2021-03-04T22:49:04.25Z".parse().unwrap();
+    notification.deadline = Some("2021-03-04T22:50:34Z".parse().unwrap());
+    (notification.opened, notification.event.time) = (notification.time, notification.time);
+    notification.event.deadline = notification.deadline;
+    notification.labels = [("b", "2"), ("a", "1"), ("team/name", "shop")].into_iter().collect();
+    notification.pods.reverse();
+    notification
 }
 
-fn described(description: &str) -> Bulletin {
-    let mut bulletin = bulletin();
-    bulletin.event.description = description.into();
-    bulletin
+fn described(description: &str) -> Notification {
+    let mut notification = notification();
+    notification.event.description = description.into();
+    notification
 }
 
-fn render(text: &str, content_type: Option<&str>, bulletin: &Bulletin) -> String {
-    let body = Template::compile(text, content_type).and_then(|it| it.render(bulletin));
+fn render(text: &str, content_type: Option<&str>, notification: &Notification) -> String {
+    let body = Template::compile(text, content_type).and_then(|it| it.render(notification));
     body.unwrap_or_else(|error| panic!("{text}: {error}"))
 }
 
-fn render_json(text: &str, bulletin: &Bulletin) -> Json {
-    serde_json::from_str(&render(text, JSON, bulletin)).unwrap()
+fn render_json(text: &str, notification: &Notification) -> Json {
+    serde_json::from_str(&render(text, JSON, notification)).unwrap()
 }
 
 /// Each line is a template, ` => `, and what is expected of it.
@@ -50,7 +50,7 @@ fn rows(table: &str) -> impl Iterator<Item = (&str, &str)> {
 
 fn assert_prints(table: &str) {
     for (text, expected) in rows(table) {
-        assert_eq!(render(text, Some("text/plain"), &bulletin()), expected, "{text}");
+        assert_eq!(render(text, Some("text/plain"), &notification()), expected, "{text}");
     }
 }
 
@@ -86,16 +86,20 @@ fn each_source_has_the_kind_monitor_and_times_that_nth_gives_it() {
     let text =
         r#"{{ .Kind }} {{ .Monitor }} {{ date "04" .StartTime }} {{ .EndTime.Year }} {{ .State }}"#;
     for (kind, source, expected) in [
-        (Kind::Spot, Source::Imds, "SPOT_ITN SPOT_ITN_MONITOR 50 1 "),
-        (Kind::Spot, Source::Queue, "SPOT_ITN SQS_MONITOR 49 1 "),
-        (Kind::ScaleIn, Source::Imds, "ASG_LIFECYCLE ASG_LIFECYCLE_MONITOR 49 1 "),
-        (Kind::StateChange, Source::Queue, "STATE_CHANGE SQS_MONITOR 49 1 "),
-        (Kind::Rebalance, Source::Queue, "REBALANCE_RECOMMENDATION SQS_MONITOR 49 1 "),
-        (Kind::Maintenance, Source::Imds, "SCHEDULED_EVENT SCHEDULED_EVENT_MONITOR 49 2021 active"),
+        (Kind::Spot, Channel::Imds, "SPOT_ITN SPOT_ITN_MONITOR 50 1 "),
+        (Kind::Spot, Channel::Queue, "SPOT_ITN SQS_MONITOR 49 1 "),
+        (Kind::ScaleIn, Channel::Imds, "ASG_LIFECYCLE ASG_LIFECYCLE_MONITOR 49 1 "),
+        (Kind::StateChange, Channel::Queue, "STATE_CHANGE SQS_MONITOR 49 1 "),
+        (Kind::Rebalance, Channel::Queue, "REBALANCE_RECOMMENDATION SQS_MONITOR 49 1 "),
+        (
+            Kind::Maintenance,
+            Channel::Imds,
+            "SCHEDULED_EVENT SCHEDULED_EVENT_MONITOR 49 2021 active",
+        ),
     ] {
-        let mut bulletin = bulletin();
-        (bulletin.event.kind, bulletin.event.source) = (kind, source);
-        assert_eq!(render(text, None, &bulletin), expected);
+        let mut notification = notification();
+        (notification.event.kind, notification.event.source) = (kind, source);
+        assert_eq!(render(text, None, &notification), expected);
     }
 }
 
@@ -142,7 +146,7 @@ fn times_take_go_layouts_zones_and_methods() {
 
 #[test]
 fn the_whole_of_the_data_marshals_with_nths_keys() {
-    let all = render_json("{{ toJson . }}", &bulletin());
+    let all = render_json("{{ toJson . }}", &notification());
     assert_eq!(all["privateIp"], "10.0.0.7");
     assert_eq!(all["instanceId"], "i-0123456789abcdef0");
     assert_eq!(all["InstanceID"], all["instanceId"]);
@@ -216,16 +220,16 @@ fn the_styles_in_public_use_give_valid_json() {
             json!([3, 1, null]),
         ),
     ] {
-        assert_eq!(render_json(text, &bulletin()), json!({ "t": expected }), "{text}");
+        assert_eq!(render_json(text, &notification()), json!({ "t": expected }), "{text}");
     }
 }
 
 #[test]
 fn other_bodies_are_left_alone() {
-    let bulletin = described("\"\n");
-    assert_eq!(render(r#"{"{{ .Description }}"#, Some("text/plain"), &bulletin), "{\"\"\n");
-    assert_eq!(render(r#"[NTH] "{{ .Description }}"#, JSON, &bulletin), "[NTH] \"\"\n");
-    assert_eq!(render(r#"{{ if eq .Outcome "late" }}{}{{ end }}"#, JSON, &bulletin), "");
+    let notification = described("\"\n");
+    assert_eq!(render(r#"{"{{ .Description }}"#, Some("text/plain"), &notification), "{\"\"\n");
+    assert_eq!(render(r#"[NTH] "{{ .Description }}"#, JSON, &notification), "[NTH] \"\"\n");
+    assert_eq!(render(r#"{{ if eq .Outcome "late" }}{}{{ end }}"#, JSON, &notification), "");
 }
 
 #[test]
@@ -286,7 +290,7 @@ fn size_and_work_are_bounded() {
         assert!(Template::compile(&text, None).is_err());
     }
     let wide = Template::compile(r#"{{ printf "%999999999d" 1 }}"#, None);
-    assert!(wide.and_then(|it| it.render(&bulletin())).map_or(0, |it| it.len()) <= 1 << 20);
+    assert!(wide.and_then(|it| it.render(&notification())).map_or(0, |it| it.len()) <= 1 << 20);
 }
 
 #[test]
@@ -315,13 +319,14 @@ fn each_limit_admits_its_own_size_and_names_itself_at_one_more() {
 #[test]
 fn only_the_template_itself_can_mention_people() {
     let text = r#"{"own":"<!here> @here","a":"{{ .Description }}","all":{{ toRawJson . }}}"#;
-    let mut bulletin = described("<!channel> <@U1> @everyone");
-    bulletin.labels = [("<!channel>", "@everyone")].into_iter().collect();
+    let mut notification = described("<!channel> <@U1> @everyone");
+    notification.labels = [("<!channel>", "@everyone")].into_iter().collect();
     for (chat, mentions) in [
         (Chat::Slack, ["<!channel", "<@", "@everyone"]),
         (Chat::Discord, ["@U1", "@everyone", "@channel"]),
     ] {
-        let body = Template::compile(text, JSON).unwrap().for_chat(chat).render(&bulletin).unwrap();
+        let body =
+            Template::compile(text, JSON).unwrap().for_chat(chat).render(&notification).unwrap();
         assert!(body.contains("<!here> @here") && body.contains("everyone"), "{body}");
         assert!(!mentions.iter().any(|mention| body.contains(mention)), "{body}");
     }
@@ -337,14 +342,14 @@ fn the_docs_list_exactly_the_functions_and_methods_and_every_field() {
     };
     assert_eq!(listed("Functions"), functions::names().collect());
     assert_eq!(listed("Times"), time::METHODS.iter().map(|(name, _)| *name).collect());
-    let Value::Map(root) = fields::of(&bulletin(), None, false) else {
+    let Value::Map(root) = fields::of(&notification(), None, false) else {
         panic!("the root is a map")
     };
     for field in root.keys() {
         assert!(listed("Fields").contains(&**field), "{field}");
     }
     let example = DOCS.split("```").nth(1).unwrap();
-    assert!(render_json(example, &bulletin())["text"].as_str().unwrap().contains("shop/api-0"));
+    assert!(render_json(example, &notification())["text"].as_str().unwrap().contains("shop/api-0"));
 }
 
 #[test]

@@ -3,38 +3,38 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::{Labels, PodName};
-use crate::drain::{Report, Stay};
-use crate::event::{Event, Kind, Machine, Source};
+use crate::drain::{PendingReason, Report};
+use crate::event::{Channel, Event, Kind, Machine};
 use crate::policy::Action;
-use crate::report::bulletin::{Bulletin, Moment, Outcome};
+use crate::report::notification::{Moment, Notification, Outcome};
 
 /// Every kind and outcome, with pods, labels and awkward text.
-pub fn busy() -> Vec<Bulletin> {
+pub fn busy() -> Vec<Notification> {
     let labels = [("kubernetes.io/arch", "arm64"), ("kubernetes.io/os", "linux")];
     let case = |(kind, source, action, outcome)| {
-        let mut bulletin = Bulletin { action, outcome, ..unlabelled() };
-        (bulletin.event.kind, bulletin.event.source) = (kind, source);
-        Bulletin { labels: labels.into_iter().collect(), ..bulletin }
+        let mut notification = Notification { action, outcome, ..unlabelled() };
+        (notification.event.kind, notification.event.source) = (kind, source);
+        Notification { labels: labels.into_iter().collect(), ..notification }
     };
     let cases = [
-        (Kind::Spot, Source::Imds, Action::Drain, Outcome::Drained),
-        (Kind::Rebalance, Source::Imds, Action::Cordon, Outcome::Cordoned),
-        (Kind::Maintenance, Source::Imds, Action::Drain, Outcome::Cancelled),
-        (Kind::ScaleIn, Source::Queue, Action::Drain, Outcome::Late),
-        (Kind::StateChange, Source::Queue, Action::Drain, Outcome::Incomplete),
-        (Kind::CapacityReservation, Source::Queue, Action::Drain, Outcome::InProgress),
+        (Kind::Spot, Channel::Imds, Action::Drain, Outcome::Drained),
+        (Kind::Rebalance, Channel::Imds, Action::Cordon, Outcome::Cordoned),
+        (Kind::Maintenance, Channel::Imds, Action::Drain, Outcome::Cancelled),
+        (Kind::ScaleIn, Channel::Queue, Action::Drain, Outcome::Late),
+        (Kind::StateChange, Channel::Queue, Action::Drain, Outcome::Incomplete),
+        (Kind::CapacityReservation, Channel::Queue, Action::Drain, Outcome::InProgress),
     ];
     cases.map(case).into()
 }
 
 /// A case with something in every field but the labels.
-pub fn unlabelled() -> Bulletin {
+pub fn unlabelled() -> Notification {
     let pod = |name: &str| PodName { namespace: "shop".into(), name: name.into() };
     let pods = vec![pod("api-0"), pod("api-1"), pod("web-0")];
-    let left = pods.iter().map(|pod| (pod.clone(), Stay::Terminating)).collect();
-    let mut bulletin = bare();
-    bulletin.event.description = "A \"trial\" notice \n".into();
-    Bulletin {
+    let left = pods.iter().map(|pod| (pod.clone(), PendingReason::Terminating)).collect();
+    let mut notification = bare();
+    notification.event.description = "A \"trial\" notice \n".into();
+    Notification {
         provider_id: "aws:///us-east-1a/i-0123456789abcdef0".into(),
         machine: Machine {
             instance_id: "i-0123456789abcdef0".into(),
@@ -44,22 +44,22 @@ pub fn unlabelled() -> Bulletin {
             region: "us-east-1".into(),
             zone: "us-east-1a".into(),
             group: "workers".into(),
-            local_hostname: bulletin.node_name.clone(),
+            local_hostname: notification.node_name.clone(),
             local_ip: "10.0.0.7".into(),
             public_hostname: "worker.example.com".into(),
             public_ip: "203.0.113.7".into(),
         },
-        deadline: Some(bulletin.time + SignedDuration::from_secs(120)),
+        deadline: Some(notification.time + SignedDuration::from_secs(120)),
         pods,
         report: Some(Report { evicted: 3, left, listed: true, ..Report::default() }),
-        ..bulletin
+        ..notification
     }
 }
 
 /// A case about which the least is known.
-pub fn bare() -> Bulletin {
+pub fn bare() -> Notification {
     let time = Timestamp::UNIX_EPOCH;
-    Bulletin {
+    Notification {
         moment: Moment::Summary,
         time,
         opened: time,
@@ -67,7 +67,7 @@ pub fn bare() -> Bulletin {
         labels: Labels::default(),
         provider_id: String::new(),
         machine: Machine::default(),
-        event: Event::new("spot-itn-trial".into(), Kind::Spot, Source::Imds, time),
+        event: Event::new("spot-itn-trial".into(), Kind::Spot, Channel::Imds, time),
         action: Action::Drain,
         deadline: None,
         outcome: Outcome::Drained,

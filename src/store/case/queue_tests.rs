@@ -12,7 +12,7 @@ fn event(kind: Kind, time: i64, deadline: Option<i64>) -> Event {
         deadline: deadline.map(at),
         series: (kind == Maintenance).then(|| "series".into()),
         hook: (kind == ScaleIn).then(Hook::default),
-        ..Event::new(format!("sent-{time}"), kind, Source::Queue, at(time))
+        ..Event::new(format!("sent-{time}"), kind, Channel::Queue, at(time))
     }
 }
 
@@ -138,7 +138,7 @@ fn only_a_hook_that_still_waits_outlasts_a_reboot() {
 fn a_record_cannot_vouch_for_the_drain_of_a_hook_that_still_waits() {
     for (outcome, drained) in [(None, false), (Some(HookOutcome::Completed), true)] {
         let (mut case, mut record) = (Case::default(), Record::default());
-        (record.phase, record.events) = (Phase::Drained, vec![hook("a", outcome)]);
+        (record.phase, record.events) = (RecordedPhase::Drained, vec![hook("a", outcome)]);
         case.resume(record, at(10));
         assert_eq!((case.is_open(), case.drained), (true, drained));
     }

@@ -20,7 +20,7 @@ fn case_of(events: &[&Event]) -> Case {
     case
 }
 
-fn record(phase: Phase, events: &[&Event], finished: &[&Event]) -> Record {
+fn record(phase: RecordedPhase, events: &[&Event], finished: &[&Event]) -> Record {
     let mut record = Record::default();
     (record.phase, record.boot_id) = (phase, "first".into());
     record.events = events.iter().copied().cloned().collect();
@@ -55,7 +55,7 @@ fn maintenance_moves_either_way_and_a_spot_deadline_only_closer() {
         list(&mut case, kind, &[&event(kind, id, Some(announced))], 1);
         let merged = event(kind, "a", Some(kept));
         assert!(case.events().eq([&merged]), "{kind:?} {announced}");
-        assert_eq!(case.take_news(), (kept != 120).then(|| vec![News::Rescheduled(merged)]));
+        assert_eq!(case.take_news(), (kept != 120).then(|| vec![CaseChange::Rescheduled(merged)]));
     }
 }
 
@@ -86,7 +86,7 @@ fn an_unlisted_event_lapses_but_a_spot_notice_not_before_its_deadline() {
         case.expire(at(lapses - 1));
         assert!(case.is_open());
         case.expire(at(lapses));
-        assert_eq!(case.take_news(), Some(vec![News::Ended(event, Cause::Withdrawn)]));
+        assert_eq!(case.take_news(), Some(vec![CaseChange::Ended(event, Cause::Withdrawn)]));
     }
 }
 
@@ -108,7 +108,7 @@ fn a_cancellation_ends_its_own_event_at_once() {
         Signal::Listed { kind: Maintenance, active: vec![b], over: vec!["a".into()] },
         at(1),
     );
-    assert_eq!(case.take_news(), Some(vec![News::Ended(a, Cause::Withdrawn)]));
+    assert_eq!(case.take_news(), Some(vec![CaseChange::Ended(a, Cause::Withdrawn)]));
     assert_eq!(ids(&case), ["b"]);
 }
 
@@ -180,12 +180,12 @@ fn an_uncordon_overrules_advisories_only() {
 #[test]
 fn a_record_resumes_without_waiting_for_imds() {
     let (spot, done) = (event(Spot, "a", Some(120)), event(Maintenance, "b", None));
-    for (phase, drained) in [(Phase::Draining, false), (Phase::Drained, true)] {
+    for (phase, drained) in [(RecordedPhase::Draining, false), (RecordedPhase::Drained, true)] {
         let mut case = Case::default();
         case.resume(record(phase, &[&spot], &[&done]), at(10));
         case.see_boot("first", |_| false, at(10));
         list(&mut case, Maintenance, &[&done], 11);
-        assert_eq!(case.take_news(), Some(vec![News::Resumed(spot.clone())]));
+        assert_eq!(case.take_news(), Some(vec![CaseChange::Resumed(spot.clone())]));
         assert_eq!((ids(&case), case.drained), (vec!["a"], drained));
     }
 }
@@ -194,7 +194,7 @@ fn a_record_resumes_without_waiting_for_imds() {
 fn a_record_from_before_a_reboot_starts_nothing() {
     for kind in [Spot, ScaleIn, Maintenance, Rebalance] {
         let mut case = Case::default();
-        case.resume(record(Phase::Draining, &[&event(kind, "a", Some(120))], &[]), at(10));
+        case.resume(record(RecordedPhase::Draining, &[&event(kind, "a", Some(120))], &[]), at(10));
         case.see_boot("second", |_| false, at(10));
         assert!(!case.is_open(), "{kind:?}");
     }

@@ -8,7 +8,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use serde_json::Value;
 
 use super::{Listing, Malformed, clip, text, word};
-use crate::event::{Event, Kind, Source};
+use crate::event::{Channel, Event, Kind};
 
 // Events are stored on the Node, where space is short.
 pub(super) const MOST_ACTIVE: usize = 16;
@@ -97,7 +97,7 @@ fn event(entry: &Value, now: Timestamp) -> Option<Event> {
         description: format!(
             "{code} will occur between {not_before} and {not_after} because {reason}\n"
         ),
-        ..Event::new(id(entry)?.to_owned(), Kind::Maintenance, Source::Imds, now)
+        ..Event::new(id(entry)?.to_owned(), Kind::Maintenance, Channel::Imds, now)
     })
 }
 

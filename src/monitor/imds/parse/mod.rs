@@ -12,7 +12,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 pub use self::maintenance::{History, history, maintenance};
-use crate::event::{Event, Kind, Machine, Source, TARGET_STATE_ID};
+use crate::event::{Channel, Event, Kind, Machine, TARGET_STATE_ID};
 
 /// In bytes, for an id, a code or a date. Events are stored on the Node, where space is short.
 const LONGEST_WORD: usize = 128;
@@ -108,7 +108,7 @@ pub fn spot(body: &[u8], now: Timestamp) -> Result<Listing, Malformed> {
         code: action.to_owned(),
         deadline,
         description: format!("Spot ITN received. Instance will be interrupted at {written} \n"),
-        ..Event::new(id, Kind::Spot, Source::Imds, time.unwrap_or(now))
+        ..Event::new(id, Kind::Spot, Channel::Imds, time.unwrap_or(now))
     };
     Ok(Listing::of(event, time.is_none().then_some("its time is unreadable")))
 }
@@ -125,7 +125,7 @@ pub fn rebalance(body: &[u8], now: Timestamp) -> Result<Listing, Malformed> {
         description: format!(
             "Rebalance recommendation received. Instance will be cordoned at {written} \n"
         ),
-        ..Event::new(id, Kind::Rebalance, Source::Imds, time.unwrap_or(now))
+        ..Event::new(id, Kind::Rebalance, Channel::Imds, time.unwrap_or(now))
     };
     Ok(Listing::of(event, time.is_none().then_some("its time is unreadable")))
 }
@@ -144,7 +144,7 @@ pub fn target_state(body: &[u8], now: Timestamp) -> Result<Listing, Malformed> {
         code: clip(state, LONGEST_WORD).to_owned(),
         description: "AST target lifecycle state received. Instance will be terminated\n"
             .to_owned(),
-        ..Event::new(TARGET_STATE_ID.to_owned(), Kind::ScaleIn, Source::Imds, now)
+        ..Event::new(TARGET_STATE_ID.to_owned(), Kind::ScaleIn, Channel::Imds, now)
     };
     Ok(Listing::of(event, None))
 }

@@ -4,12 +4,12 @@
 //! would keep a spot warning waiting for as long as its drain. There, a held message is hidden only
 //! briefly and never extended: it keeps coming back, and brings up to nine behind it.
 
-mod agenda;
+mod batches;
 mod burst;
-mod clerk;
-mod ledger;
+mod messages;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use self::clerk::Clerk;
+use self::worker::QueueWorker;
 use crate::aws::Queue;
 use crate::clock::Clock;
 use crate::event::Notice;
@@ -56,7 +56,7 @@ pub enum Disposal {
 pub struct Inbox {
     arrivals: mpsc::UnboundedReceiver<Arrival>,
     settlements: mpsc::UnboundedSender<(MessageId, Disposal)>,
-    clerk: JoinSet<()>,
+    worker: JoinSet<()>,
 }
 
 impl Inbox {
@@ -68,9 +68,9 @@ impl Inbox {
     ) -> Self {
         let (deliver, arrivals) = mpsc::unbounded_channel();
         let (settlements, settled) = mpsc::unbounded_channel();
-        let mut clerk = JoinSet::new();
-        clerk.spawn(Clerk::new(queue, listener, clock, options, deliver).run(settled));
-        Self { arrivals, settlements, clerk }
+        let mut worker = JoinSet::new();
+        worker.spawn(QueueWorker::new(queue, listener, clock, options, deliver).run(settled));
+        Self { arrivals, settlements, worker }
     }
 
     /// Cancel-safe.
@@ -82,13 +82,13 @@ impl Inbox {
     }
 
     pub fn settle(&self, id: MessageId, disposal: Disposal) {
-        // The clerk listens for as long as this sender lives.
+        // The worker listens for as long as this sender lives.
         let _ = self.settlements.send((id, disposal));
     }
 
     /// Sends the deletes that wait and makes the held messages visible again, as far as time allows.
     pub async fn close(mut self) {
         drop(self.settlements);
-        let _ = tokio::time::timeout(CLOSING_LIMIT, self.clerk.join_next()).await;
+        let _ = tokio::time::timeout(CLOSING_LIMIT, self.worker.join_next()).await;
     }
 }

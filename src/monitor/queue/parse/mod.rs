@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use self::fields::Fields;
-use crate::event::{Event, Kind, Notice, Source};
+use crate::event::{Channel, Event, Kind, Notice};
 
 /// The most that SQS carries.
 const LARGEST_BODY: usize = 1 << 20;
@@ -100,7 +100,7 @@ impl<'a> Stamp<'a> {
         let time = self.time.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC");
         Event {
             description: format!("{lead} {time} \n"),
-            ..Event::new(format!("{id_prefix}-{hex}"), kind, Source::Queue, self.time)
+            ..Event::new(format!("{id_prefix}-{hex}"), kind, Channel::Queue, self.time)
         }
     }
 }

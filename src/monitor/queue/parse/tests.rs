@@ -155,7 +155,7 @@ fn ids_times_and_descriptions_are_those_of_nth() {
         let (event, lead) = (event(name), lead.replace("ID", INSTANCE));
         assert_eq!(event.id, format!("{prefix}-{HEX}{last_digits}"));
         assert_eq!(event.description, format!("{lead} at 2026-03-02 10:00:00 +0000 UTC \n"));
-        assert_eq!((event.time, event.source), (at(0), Source::Queue));
+        assert_eq!((event.time, event.source), (at(0), Channel::Queue));
     }
     let direct = event("direct-asg-terminate");
     assert_eq!(direct.id, format!("asg-lifecycle-term-{HEX}393033"));

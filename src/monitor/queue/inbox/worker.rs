@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{debug, warn};
 
 use super::burst::Burst;
-use super::ledger::{Chore, Ledger};
+use super::messages::{BatchAction, HeldMessages};
 use super::{Arrival, Disposal, MessageId, Options};
 use crate::aws::{AwsError, MAX_BATCH, Message, Queue, Rejection};
 use crate::backoff::Backoff;
@@ -38,19 +38,19 @@ struct Poll {
 }
 
 struct Batch {
-    chore: Chore,
+    action: BatchAction,
     ids: Vec<MessageId>,
     receipts: Vec<String>,
     sent: Instant,
     reply: Result<Vec<Rejection>, AwsError>,
 }
 
-pub struct Clerk {
+pub struct QueueWorker {
     queue: Arc<dyn Queue>,
     listener: Arc<dyn Listener>,
     clock: Clock,
     arrivals: mpsc::UnboundedSender<Arrival>,
-    ledger: Ledger,
+    messages: HeldMessages,
     burst: Burst,
     polls: FuturesUnordered<BoxFuture<'static, Poll>>,
     batches: FuturesUnordered<BoxFuture<'static, Batch>>,
@@ -60,7 +60,7 @@ pub struct Clerk {
     was_denied_extension: bool,
 }
 
-impl Clerk {
+impl QueueWorker {
     pub fn new(
         queue: Arc<dyn Queue>,
         listener: Arc<dyn Listener>,
@@ -69,7 +69,7 @@ impl Clerk {
         arrivals: mpsc::UnboundedSender<Arrival>,
     ) -> Self {
         Self {
-            ledger: Ledger::new(options, queue.is_fifo(), Instant::now()),
+            messages: HeldMessages::new(options, queue.is_fifo(), Instant::now()),
             burst: Burst::default(),
             polls: FuturesUnordered::new(),
             batches: FuturesUnordered::new(),
@@ -88,11 +88,11 @@ impl Clerk {
     pub async fn run(mut self, mut settled: mpsc::UnboundedReceiver<(MessageId, Disposal)>) {
         (0..POLLS).for_each(|_| self.poll(Instant::now(), false, Backoff::default()));
         loop {
-            let wake = self.ledger.next_due().into_iter().chain(self.burst.ends()).min();
+            let wake = self.messages.next_due().into_iter().chain(self.burst.ends()).min();
             tokio::select! {
                 biased;
                 settlement = settled.recv() => match settlement {
-                    Some((id, disposal)) => self.ledger.settle(&id, disposal, Instant::now()),
+                    Some((id, disposal)) => self.messages.settle(&id, disposal, Instant::now()),
                     None => return self.close().await,
                 },
                 Some(batch) = self.batches.next() => self.answered(batch),
@@ -103,14 +103,14 @@ impl Clerk {
             if self.burst.has_ended(now) {
                 self.deliver(Arrival::Delivering(false));
             }
-            self.send_due(Chore::Delete, now);
-            self.send_due(Chore::Extend, now);
-            self.ledger.sweep(now);
+            self.send_due(BatchAction::Delete, now);
+            self.send_due(BatchAction::Extend, now);
+            self.messages.sweep(now);
         }
     }
 
     fn poll(&mut self, sent: Instant, is_short: bool, backoff: Backoff) {
-        let (queue, hiding) = (self.queue.clone(), self.ledger.hiding());
+        let (queue, hiding) = (self.queue.clone(), self.messages.hiding());
         // After a failure, a poll that does not wait shows at once whether the queue is back.
         let wait = if is_short || backoff.failures() > 0 { Duration::ZERO } else { LONG_POLL };
         self.polls.push(Box::pin(async move {
@@ -143,7 +143,7 @@ impl Clerk {
     fn receive(&mut self, message: Message, now: Instant) {
         let id = MessageId(message.id.as_str().into());
         let age = message.sent.map(|sent| sent.left_until(self.clock.now()));
-        let Some((reading, notices)) = self.ledger.receive(&id, message, now) else { return };
+        let Some((reading, notices)) = self.messages.receive(&id, message, now) else { return };
         let progress = Progress::Message { id: id.0.to_string(), age, reading };
         self.listener.hear(Subject::default(), &progress);
         if !notices.is_empty() {
@@ -159,47 +159,47 @@ impl Clerk {
         let _ = self.arrivals.send(arrival);
     }
 
-    fn send_due(&mut self, chore: Chore, sent: Instant) {
-        while let Some((ids, receipts)) = self.ledger.take_batch(chore, sent) {
-            let (queue, hiding) = (self.queue.clone(), self.ledger.hiding());
+    fn send_due(&mut self, action: BatchAction, sent: Instant) {
+        while let Some((ids, receipts)) = self.messages.take_batch(action, sent) {
+            let (queue, hiding) = (self.queue.clone(), self.messages.hiding());
             self.batches.push(Box::pin(async move {
-                let reply = match chore {
-                    Chore::Delete => queue.delete(&receipts).await,
-                    Chore::Extend => queue.hide(&receipts, hiding).await,
+                let reply = match action {
+                    BatchAction::Delete => queue.delete(&receipts).await,
+                    BatchAction::Extend => queue.hide(&receipts, hiding).await,
                 };
-                Batch { chore, ids, receipts, sent, reply }
+                Batch { action, ids, receipts, sent, reply }
             }));
         }
     }
 
-    fn answered(&mut self, Batch { chore, ids, receipts, sent, reply }: Batch) {
-        self.ledger.agenda(chore).call_ended();
+    fn answered(&mut self, Batch { action, ids, receipts, sent, reply }: Batch) {
+        self.messages.batches_of(action).call_ended();
         let rejections = match reply {
             Ok(rejections) => rejections,
             Err(error) => {
-                let again = self.failed(chore, &error);
-                self.ledger.agenda(chore).pause_until(again);
-                return ids.iter().for_each(|id| self.ledger.retry(chore, id, again));
+                let again = self.failed(action, &error);
+                self.messages.batches_of(action).pause_until(again);
+                return ids.iter().for_each(|id| self.messages.retry(action, id, again));
             }
         };
         let passing = rejections.iter().find(|rejection| !rejection.is_final);
-        let again = passing.map(|rejection| self.failed(chore, &rejection.error));
+        let again = passing.map(|rejection| self.failed(action, &rejection.error));
         if again.is_none() {
-            let (outage, backoff) = self.health(chore);
+            let (outage, backoff) = self.health(action);
             outage.recovered();
             backoff.reset();
         }
         for (index, (id, receipt)) in ids.iter().zip(&receipts).enumerate() {
             match (rejections.iter().find(|rejection| rejection.index == index), again) {
-                (None, _) => self.ledger.done(chore, id, receipt, sent),
+                (None, _) => self.messages.done(action, id, receipt, sent),
                 (Some(Rejection { is_final: false, .. }), Some(again)) => {
-                    self.ledger.retry(chore, id, again);
+                    self.messages.retry(action, id, again);
                 }
                 // The receipt is stale, and the message will return with a good one.
                 (Some(Rejection { error, .. }), _) => {
                     debug!(message_id = &*id.0, %error, "SQS refused a receipt");
-                    if chore == Chore::Delete {
-                        self.ledger.done(chore, id, receipt, sent);
+                    if action == BatchAction::Delete {
+                        self.messages.done(action, id, receipt, sent);
                     }
                 }
             }
@@ -207,8 +207,8 @@ impl Clerk {
     }
 
     /// Reports a failure and says when to try again.
-    fn failed(&mut self, chore: Chore, error: &AwsError) -> Instant {
-        if chore == Chore::Extend && matches!(error, AwsError::Denied(_)) {
+    fn failed(&mut self, action: BatchAction, error: &AwsError) -> Instant {
+        if action == BatchAction::Extend && matches!(error, AwsError::Denied(_)) {
             if !std::mem::replace(&mut self.was_denied_extension, true) {
                 warn!(
                     %error,
@@ -219,24 +219,25 @@ impl Clerk {
             return Instant::now() + DENIED_GAP;
         }
         let now = self.clock.now();
-        let (outage, backoff) = self.health(chore);
+        let (outage, backoff) = self.health(action);
         outage.failed(error, now);
         Instant::now() + backoff.fail()
     }
 
-    fn health(&mut self, chore: Chore) -> &mut (Outage, Backoff) {
-        match chore {
-            Chore::Delete => &mut self.deleting,
-            Chore::Extend => &mut self.extending,
+    fn health(&mut self, action: BatchAction) -> &mut (Outage, Backoff) {
+        match action {
+            BatchAction::Delete => &mut self.deleting,
+            BatchAction::Extend => &mut self.extending,
         }
     }
 
     /// What fails here is put right by the visibility timeout.
     async fn close(self) {
-        let Self { queue, ledger, polls, batches, .. } = self;
+        let Self { queue, messages, polls, batches, .. } = self;
         // First, or our own polls would take back the messages that are released.
         drop((polls, batches));
-        let [finished, held] = [Chore::Delete, Chore::Extend].map(|chore| ledger.receipts(chore));
+        let [finished, held] =
+            [BatchAction::Delete, BatchAction::Extend].map(|action| messages.receipts(action));
         let deletes = finished.chunks(MAX_BATCH).map(|batch| queue.delete(batch));
         let releases = held.chunks(MAX_BATCH).map(|batch| queue.hide(batch, Duration::ZERO));
         let calls: Vec<_> = deletes.chain(releases).collect();

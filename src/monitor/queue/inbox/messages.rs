@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::agenda::Agenda;
+use super::batches::BatchSchedule;
 use super::{Disposal, MessageId};
 use crate::aws::Message;
 use crate::event::Notice;
@@ -25,7 +25,7 @@ const MEMORY: Duration = Duration::from_secs(600);
 const FIFO_VISIBILITY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Chore {
+pub enum BatchAction {
     Delete,
     Extend,
 }
@@ -49,25 +49,25 @@ struct Entry {
     touched: Instant,
 }
 
-pub struct Ledger {
+pub struct HeldMessages {
     region: String,
     is_fifo: bool,
     visibility_timeout: Duration,
     entries: BTreeMap<MessageId, Entry>,
-    deletes: Agenda,
-    extensions: Agenda,
+    deletes: BatchSchedule,
+    extensions: BatchSchedule,
     swept: Instant,
 }
 
-impl Ledger {
+impl HeldMessages {
     pub fn new(options: super::Options, is_fifo: bool, now: Instant) -> Self {
         Self {
             region: options.region,
             is_fifo,
             visibility_timeout: options.visibility_timeout,
             entries: BTreeMap::new(),
-            deletes: Agenda::new(LINGER),
-            extensions: Agenda::new(options.visibility_timeout / 4),
+            deletes: BatchSchedule::new(LINGER),
+            extensions: BatchSchedule::new(options.visibility_timeout / 4),
             swept: now,
         }
     }
@@ -139,28 +139,28 @@ impl Ledger {
     }
 
     /// A call that was sent at `sent` needs no repeat for this message.
-    pub fn done(&mut self, chore: Chore, id: &MessageId, receipt: &str, sent: Instant) {
+    pub fn done(&mut self, action: BatchAction, id: &MessageId, receipt: &str, sent: Instant) {
         // A delivery since then has made its own plans.
         let entry = self.entries.get_mut(id).filter(|entry| entry.receipt == receipt);
-        match (chore, entry) {
-            (Chore::Delete, Some(entry)) => entry.state = State::Deleted,
-            (Chore::Extend, Some(Entry { state: State::Held, .. })) => {
+        match (action, entry) {
+            (BatchAction::Delete, Some(entry)) => entry.state = State::Deleted,
+            (BatchAction::Extend, Some(Entry { state: State::Held, .. })) => {
                 self.schedule(id, State::Held, sent);
             }
             _ => {}
         }
     }
 
-    pub fn retry(&mut self, chore: Chore, id: &MessageId, time: Instant) {
-        if self.entries.get(id).is_some_and(|entry| entry.state == chore.is_for()) {
-            self.agenda(chore).set(id, time);
+    pub fn retry(&mut self, action: BatchAction, id: &MessageId, time: Instant) {
+        if self.entries.get(id).is_some_and(|entry| entry.state == action.is_for()) {
+            self.batches_of(action).set(id, time);
         }
     }
 
-    pub fn agenda(&mut self, chore: Chore) -> &mut Agenda {
-        match chore {
-            Chore::Delete => &mut self.deletes,
-            Chore::Extend => &mut self.extensions,
+    pub fn batches_of(&mut self, action: BatchAction) -> &mut BatchSchedule {
+        match action {
+            BatchAction::Delete => &mut self.deletes,
+            BatchAction::Extend => &mut self.extensions,
         }
     }
 
@@ -171,18 +171,18 @@ impl Ledger {
     /// The messages of a batch that is due, and their receipts.
     pub fn take_batch(
         &mut self,
-        chore: Chore,
+        action: BatchAction,
         now: Instant,
     ) -> Option<(Vec<MessageId>, Vec<String>)> {
-        let ids = self.agenda(chore).take_batch(now)?.into_iter();
+        let ids = self.batches_of(action).take_batch(now)?.into_iter();
         Some(
             ids.filter_map(|id| Some((id.clone(), self.entries.get(&id)?.receipt.clone()))).unzip(),
         )
     }
 
-    /// The receipts of all the messages that a chore is for, due or not.
-    pub fn receipts(&self, chore: Chore) -> Vec<String> {
-        let entries = self.entries.values().filter(|entry| entry.state == chore.is_for());
+    /// The receipts of all the messages that a action is for, due or not.
+    pub fn receipts(&self, action: BatchAction) -> Vec<String> {
+        let entries = self.entries.values().filter(|entry| entry.state == action.is_for());
         entries.map(|entry| entry.receipt.clone()).collect()
     }
 
@@ -202,7 +202,7 @@ impl Ledger {
     }
 }
 
-impl Chore {
+impl BatchAction {
     fn is_for(self) -> State {
         match self {
             Self::Delete => State::Deleting,

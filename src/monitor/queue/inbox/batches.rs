@@ -10,7 +10,7 @@ use crate::aws::MAX_BATCH;
 
 const MOST_CALLS: usize = 8;
 
-pub struct Agenda {
+pub struct BatchSchedule {
     /// How early a message may go, to share a batch with one that is due.
     slack: Duration,
     order: BTreeSet<(Instant, MessageId)>,
@@ -19,7 +19,7 @@ pub struct Agenda {
     paused_until: Option<Instant>,
 }
 
-impl Agenda {
+impl BatchSchedule {
     pub fn new(slack: Duration) -> Self {
         Self { slack, order: BTreeSet::new(), times: HashMap::new(), calls: 0, paused_until: None }
     }

@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
 use super::wire::Failure;
-use super::{Delivery, Outlet};
+use super::{Delivery, Destination};
 use crate::backoff::Backoff;
 use crate::clock::{Clock, Saturating};
-use crate::report::bulletin::Bulletin;
+use crate::report::notification::Notification;
 
 /// Slack, the strictest, takes one post a second.
 const CHAT_GAP: Duration = Duration::from_millis(1100);
@@ -31,9 +31,9 @@ const THROTTLED_LIMIT: Duration = Duration::from_secs(600);
 /// Older news would only mislead.
 const STALE: Duration = Duration::from_secs(3600);
 
-pub struct Courier {
-    outlet: Arc<Outlet>,
-    queue: mpsc::Receiver<Arc<Bulletin>>,
+pub struct WebhookSender {
+    destination: Arc<Destination>,
+    queue: mpsc::Receiver<Arc<Notification>>,
     closing: watch::Receiver<bool>,
     clock: Clock,
     /// No request goes sooner.
@@ -44,37 +44,37 @@ pub struct Courier {
     refusal: Option<u16>,
 }
 
-impl Courier {
+impl WebhookSender {
     pub fn new(
-        outlet: Arc<Outlet>,
-        queue: mpsc::Receiver<Arc<Bulletin>>,
+        destination: Arc<Destination>,
+        queue: mpsc::Receiver<Arc<Notification>>,
         closing: watch::Receiver<bool>,
         clock: Clock,
     ) -> Self {
         let now = Instant::now();
-        Self { outlet, queue, closing, clock, next_request: now, rested: now, refusal: None }
+        Self { destination, queue, closing, clock, next_request: now, rested: now, refusal: None }
     }
 
     pub async fn run(mut self) {
         while let Some(first) = self.next().await {
             let mut batch = vec![first];
-            if self.outlet.target.is_chat() && self.wait_for_turn().await <= self.queue.len() {
+            if self.destination.target.is_chat() && self.wait_for_turn().await <= self.queue.len() {
                 batch.extend(std::iter::from_fn(|| self.queue.try_recv().ok()));
             }
             if let Some(delivery) = self.deliver(&batch).await {
-                self.outlet.record(delivery);
+                self.destination.record(delivery);
             }
-            self.outlet.pending.fetch_sub(batch.len(), Ordering::Relaxed);
+            self.destination.pending.fetch_sub(batch.len(), Ordering::Relaxed);
             if self.queue.is_empty() {
-                self.outlet.overflowing.store(false, Ordering::Relaxed);
+                self.destination.overflowing.store(false, Ordering::Relaxed);
             }
         }
     }
 
-    async fn next(&mut self) -> Option<Arc<Bulletin>> {
+    async fn next(&mut self) -> Option<Arc<Notification>> {
         tokio::select! {
             biased;
-            bulletin = self.queue.recv() => bulletin,
+            notification = self.queue.recv() => notification,
             _ = self.closing.wait_for(|closing| *closing) => None,
         }
     }
@@ -93,10 +93,10 @@ impl Courier {
     }
 
     /// `None` if the template has nothing to say.
-    async fn deliver(&mut self, batch: &[Arc<Bulletin>]) -> Option<Delivery> {
-        let (outlet, now) = (self.outlet.clone(), self.clock.now());
-        let (target, receiver) = (&outlet.target, outlet.target.name.as_str());
-        let is_stale = batch.iter().all(|bulletin| bulletin.time.left_until(now) > STALE);
+    async fn deliver(&mut self, batch: &[Arc<Notification>]) -> Option<Delivery> {
+        let (destination, now) = (self.destination.clone(), self.clock.now());
+        let (target, receiver) = (&destination.target, destination.target.name.as_str());
+        let is_stale = batch.iter().all(|notification| notification.time.left_until(now) > STALE);
         if is_stale || self.refusal.is_some_and(|status| target.is_gone_after(status)) {
             return Some(Delivery::Dropped);
         }
@@ -126,7 +126,7 @@ impl Courier {
     }
 
     async fn post(&mut self, body: &str) -> Result<(), Failure> {
-        let target = &self.outlet.target;
+        let target = &self.destination.target;
         let gap = if target.is_chat() { CHAT_GAP } else { Duration::ZERO };
         let (mut backoff, began) = (Backoff::default(), self.next_request.max(Instant::now()));
         loop {

@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::bulletin::{Bulletin, Moment, Outcome};
+use super::notification::{Moment, Notification, Outcome};
 use crate::cluster::{Labels, Node};
-use crate::drain::{Report, Stay, Update};
+use crate::drain::{PendingReason, Report, Update};
 use crate::event::{Machine, Strength};
-use crate::policy::{Action, Ruling};
+use crate::policy::{Action, CaseDecision};
 use crate::progress::{Progress, Subject};
-use crate::store::{Cause, News, Phase};
+use crate::store::{CaseChange, Cause, RecordedPhase};
 
 #[derive(Debug)]
-pub struct Story {
+pub struct CaseView {
     /// The case as it stands.
-    pub latest: Bulletin,
-    pub phase: Phase,
+    pub latest: Notification,
+    pub phase: RecordedPhase,
     /// When a signal came that calls for a cordon at once, until the Node has one.
     pub awaits_cordon_since: Option<Timestamp>,
     told: BTreeSet<Moment>,
@@ -24,17 +24,17 @@ pub struct Story {
 }
 
 #[derive(Debug, Default)]
-pub struct Stories {
-    by_node: BTreeMap<String, Story>,
+pub struct CaseViews {
+    by_node: BTreeMap<String, CaseView>,
 }
 
-impl Stories {
+impl CaseViews {
     /// The open cases, by Node name.
-    pub fn open(&self) -> impl Iterator<Item = &Story> {
+    pub fn open(&self) -> impl Iterator<Item = &CaseView> {
         self.by_node.values()
     }
 
-    pub fn get(&self, node_name: &str) -> Option<&Story> {
+    pub fn get(&self, node_name: &str) -> Option<&CaseView> {
         self.by_node.get(node_name)
     }
 
@@ -43,35 +43,35 @@ impl Stories {
         subject: Subject<'_>,
         progress: &Progress,
         now: Timestamp,
-    ) -> Vec<Bulletin> {
+    ) -> Vec<Notification> {
         let Some(name) = subject.node_name else { return Vec::new() };
-        let Some(ruling) = subject.ruling else {
-            let Some(mut story) = self.by_node.remove(name) else { return Vec::new() };
-            story.latest.outcome = Outcome::Cancelled;
+        let Some(decision) = subject.decision else {
+            let Some(mut view) = self.by_node.remove(name) else { return Vec::new() };
+            view.latest.outcome = Outcome::Cancelled;
             // A node that comes back from its reboot is no news, if its drain was told of.
-            let restarted = matches!(progress, Progress::Case(News::Ended(_, Cause::Restarted)));
-            let expected = restarted && story.told.contains(&Moment::Finished);
-            return story
+            let restarted =
+                matches!(progress, Progress::Case(CaseChange::Ended(_, Cause::Restarted)));
+            let expected = restarted && view.told.contains(&Moment::Finished);
+            return view
                 .tell(if expected { &[] } else { &[Moment::Cancelled, Moment::Summary] }, now);
         };
-        let story =
-            self.by_node.entry(name.into()).or_insert_with(|| Story::new(name, ruling, now));
-        story.update(subject, ruling);
-        let awaits_cordon = ruling.lead.kind.strength() > Strength::Advisory && !subject.cordoned;
-        story.awaits_cordon_since =
-            story.awaits_cordon_since.or(Some(now)).filter(|_| awaits_cordon);
-        let moments = story.follow(subject, progress);
-        let bulletins = story.tell(moments, now);
+        let view =
+            self.by_node.entry(name.into()).or_insert_with(|| CaseView::new(name, decision, now));
+        view.update(subject, decision);
+        let awaits_cordon = decision.lead.kind.strength() > Strength::Advisory && !subject.cordoned;
+        view.awaits_cordon_since = view.awaits_cordon_since.or(Some(now)).filter(|_| awaits_cordon);
+        let moments = view.follow(subject, progress);
+        let notifications = view.tell(moments, now);
         if matches!(progress, Progress::NodeDeleted { .. }) {
             self.by_node.remove(name);
         }
-        bulletins
+        notifications
     }
 }
 
-impl Story {
-    fn new(name: &str, ruling: &Ruling, now: Timestamp) -> Self {
-        let latest = Bulletin {
+impl CaseView {
+    fn new(name: &str, decision: &CaseDecision, now: Timestamp) -> Self {
+        let latest = Notification {
             moment: Moment::Noticed,
             time: now,
             opened: now,
@@ -79,33 +79,33 @@ impl Story {
             labels: Labels::default(),
             provider_id: String::new(),
             machine: Machine::default(),
-            event: ruling.lead.clone(),
-            action: ruling.action,
-            deadline: ruling.deadline,
+            event: decision.lead.clone(),
+            action: decision.action,
+            deadline: decision.deadline,
             outcome: Outcome::InProgress,
             pods: Vec::new(),
             report: None,
         };
         Self {
             latest,
-            phase: Phase::Noted,
+            phase: RecordedPhase::Noted,
             awaits_cordon_since: None,
             told: BTreeSet::new(),
             has_seen_node: false,
         }
     }
 
-    fn update(&mut self, subject: Subject<'_>, ruling: &Ruling) {
+    fn update(&mut self, subject: Subject<'_>, decision: &CaseDecision) {
         let latest = &mut self.latest;
-        if ruling.action > latest.action
-            || (ruling.action < Action::Cordon && latest.action >= Action::Cordon)
+        if decision.action > latest.action
+            || (decision.action < Action::Cordon && latest.action >= Action::Cordon)
         {
             self.told.clear();
             latest.outcome = Outcome::InProgress;
         }
         (latest.action, latest.deadline, self.phase) =
-            (ruling.action, ruling.deadline, subject.phase);
-        latest.event.clone_from(&ruling.lead);
+            (decision.action, decision.deadline, subject.phase);
+        latest.event.clone_from(&decision.lead);
         if let Some(machine) = subject.machine {
             latest.machine.clone_from(machine);
         }
@@ -116,7 +116,7 @@ impl Story {
             }
             fill_gaps(&mut latest.machine, node);
         }
-        if let Some(hook) = ruling.events.iter().find_map(|event| event.hook.as_ref()) {
+        if let Some(hook) = decision.events.iter().find_map(|event| event.hook.as_ref()) {
             latest.machine.group.clone_from(&hook.group);
         }
     }
@@ -128,11 +128,11 @@ impl Story {
         let (outcome, moments): (_, &[Moment]) = match progress {
             Progress::Reopened(phase) => {
                 // An earlier process has told of all that came before the recorded phase.
-                let done = *phase == Phase::Drained
-                    || (*phase == Phase::Cordoned && latest.action == Action::Cordon);
+                let done = *phase == RecordedPhase::Drained
+                    || (*phase == RecordedPhase::Cordoned && latest.action == Action::Cordon);
                 self.told.extend(if done { DONE } else { &[Moment::Noticed] });
                 match phase {
-                    Phase::Drained => (Outcome::Drained, &[]),
+                    RecordedPhase::Drained => (Outcome::Drained, &[]),
                     _ if done => (Outcome::Cordoned, &[]),
                     _ => (latest.outcome, &[]),
                 }
@@ -168,15 +168,18 @@ impl Story {
         moments
     }
 
-    fn tell(&mut self, moments: &[Moment], now: Timestamp) -> Vec<Bulletin> {
+    fn tell(&mut self, moments: &[Moment], now: Timestamp) -> Vec<Notification> {
         let fresh = moments.iter().filter(|moment| self.told.insert(**moment));
-        fresh.map(|&moment| Bulletin { moment, time: now, ..self.latest.clone() }).collect()
+        fresh.map(|&moment| Notification { moment, time: now, ..self.latest.clone() }).collect()
     }
 }
 
 fn all_told_to_stop(report: &Report) -> bool {
     report.listed
-        && report.left.iter().all(|(_, stay)| matches!(stay, Stay::Terminating | Stay::Abandoned))
+        && report
+            .left
+            .iter()
+            .all(|(_, stay)| matches!(stay, PendingReason::Terminating | PendingReason::Abandoned))
 }
 
 pub fn fill_gaps(machine: &mut Machine, node: &Node) {
@@ -203,9 +206,9 @@ mod tests {
     use crate::store::Marks;
 
     fn told(steps: Vec<(Option<Action>, Progress)>) -> Vec<(Moment, &'static str)> {
-        let (mut stories, lead) = (Stories::default(), Event::example(Kind::Spot, "id", Some(120)));
+        let (mut views, lead) = (CaseViews::default(), Event::example(Kind::Spot, "id", Some(120)));
         let hear = |(action, progress): (Option<Action>, Progress)| {
-            let ruling = action.map(|action| Ruling {
+            let decision = action.map(|action| CaseDecision {
                 actions: Vec::new(),
                 action,
                 lead: lead.clone(),
@@ -216,15 +219,15 @@ mod tests {
             let subject = Subject {
                 node_name: Some("a"),
                 cordoned: true,
-                ruling: ruling.as_ref(),
+                decision: decision.as_ref(),
                 ..Subject::default()
             };
-            stories.hear(subject, &progress, at(0))
+            views.hear(subject, &progress, at(0))
         };
         steps
             .into_iter()
             .flat_map(hear)
-            .map(|bulletin| (bulletin.moment, bulletin.outcome.name()))
+            .map(|notification| (notification.moment, notification.outcome.name()))
             .collect()
     }
 
@@ -232,8 +235,8 @@ mod tests {
     fn each_moment_is_told_once_for_each_action() {
         let (cordon, drain) = (Some(Action::Cordon), Some(Action::Drain));
         let event = || Event::example(Kind::Spot, "id", None);
-        let raised = || Progress::Case(News::Raised(event()));
-        let ended = |cause| Progress::Case(News::Ended(event(), cause));
+        let raised = || Progress::Case(CaseChange::Raised(event()));
+        let ended = |cause| Progress::Case(CaseChange::Ended(event(), cause));
         let marked = || Progress::Marked { added: Marks::default(), removed: Marks::default() };
         let finished = || Progress::Drain(Update::Finished(Report::default()));
         let leaving = |stay| Report {
@@ -272,7 +275,7 @@ mod tests {
             (
                 vec![
                     (drain, raised()),
-                    (drain, Progress::Drain(Update::Nearing(leaving(Stay::Queued)))),
+                    (drain, Progress::Drain(Update::Nearing(leaving(PendingReason::Queued)))),
                     (drain, finished()),
                 ],
                 vec![noticed, (Failed, "late"), (Summary, "late"), (Finished, "drained")],
@@ -280,7 +283,7 @@ mod tests {
             (
                 vec![
                     (drain, raised()),
-                    (drain, Progress::Drain(Update::Nearing(leaving(Stay::Terminating)))),
+                    (drain, Progress::Drain(Update::Nearing(leaving(PendingReason::Terminating)))),
                 ],
                 vec![noticed, (Summary, "in-progress")],
             ),
@@ -288,9 +291,12 @@ mod tests {
                 vec![(drain, raised()), (None, ended(Cause::Withdrawn))],
                 vec![noticed, (Cancelled, "cancelled"), (Summary, "cancelled")],
             ),
-            (vec![(drain, Progress::Reopened(Phase::Drained)), (drain, finished())], vec![]),
             (
-                vec![(drain, Progress::Reopened(Phase::Draining)), (drain, finished())],
+                vec![(drain, Progress::Reopened(RecordedPhase::Drained)), (drain, finished())],
+                vec![],
+            ),
+            (
+                vec![(drain, Progress::Reopened(RecordedPhase::Draining)), (drain, finished())],
                 vec![(Finished, "drained"), (Summary, "drained")],
             ),
         ] {

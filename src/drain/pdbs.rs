@@ -12,16 +12,16 @@ use jiff::Timestamp;
 use super::DrainId;
 use super::reply::{Hold, Reply};
 use crate::clock::Saturating;
-use crate::cluster::{Budget, Pod, Seen, Version};
+use crate::cluster::{Budget, Pod, Version, WatchEvent};
 
 /// How often a closed budget is tried anyway, in case its watch has fallen behind.
 const BACKSTOP: Duration = Duration::from_secs(10);
 
 /// A budget's `namespace/name`.
-pub type GateKey = Arc<str>;
+pub type PdbKey = Arc<str>;
 
 #[derive(Debug)]
-pub struct Gate {
+pub struct TrackedPdb {
     budget: Budget,
     /// The budget's allowance, less what was evicted since it was seen.
     credit: i32,
@@ -32,7 +32,7 @@ pub struct Gate {
     waiting: BTreeSet<DrainId>,
 }
 
-impl Gate {
+impl TrackedPdb {
     pub fn version(&self) -> Version {
         self.budget.version
     }
@@ -50,42 +50,42 @@ impl Gate {
 }
 
 #[derive(Debug, Default)]
-pub struct Gates {
-    gates: BTreeMap<GateKey, Gate>,
+pub struct PdbTracker {
+    pdbs: BTreeMap<PdbKey, TrackedPdb>,
     /// Those that a list in progress has not brought yet.
-    unlisted: BTreeSet<GateKey>,
+    unlisted: BTreeSet<PdbKey>,
     /// Those with a drain waiting.
-    awaited: BTreeSet<GateKey>,
+    awaited: BTreeSet<PdbKey>,
     woken: BTreeSet<DrainId>,
 }
 
-impl Gates {
-    pub fn get(&self, key: &GateKey) -> Option<&Gate> {
-        self.gates.get(key)
+impl PdbTracker {
+    pub fn get(&self, key: &PdbKey) -> Option<&TrackedPdb> {
+        self.pdbs.get(key)
     }
 
     /// The budgets that the Eviction API will consult for this pod.
-    pub fn covering(&self, pod: &Pod) -> Vec<GateKey> {
-        let prefix = GateKey::from(format!("{}/", pod.name.namespace));
+    pub fn covering(&self, pod: &Pod) -> Vec<PdbKey> {
+        let prefix = PdbKey::from(format!("{}/", pod.name.namespace));
         let in_namespace =
-            self.gates.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&*prefix));
+            self.pdbs.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&*prefix));
         let covering =
-            in_namespace.filter(|(_, gate)| pod.is_subject_to_budgets() && gate.budget.covers(pod));
+            in_namespace.filter(|(_, pdb)| pod.is_subject_to_budgets() && pdb.budget.covers(pod));
         covering.map(|(key, _)| key.clone()).collect()
     }
 
     /// Returns whether the pods that budgets cover may have changed.
-    pub fn see(&mut self, seen: Seen<Budget>) -> bool {
+    pub fn see(&mut self, seen: WatchEvent<Budget>) -> bool {
         match seen {
-            Seen::Listing => {
-                self.unlisted = self.gates.keys().cloned().collect();
+            WatchEvent::Listing => {
+                self.unlisted = self.pdbs.keys().cloned().collect();
                 false
             }
-            Seen::Put(budget) => self.put(budget),
-            Seen::Removed(budget) => self.gates.remove(&key(&budget)).is_some(),
-            Seen::Listed => {
+            WatchEvent::Put(budget) => self.put(budget),
+            WatchEvent::Removed(budget) => self.pdbs.remove(&key(&budget)).is_some(),
+            WatchEvent::Listed => {
                 let gone = std::mem::take(&mut self.unlisted);
-                self.gates.retain(|key, _| !gone.contains(key));
+                self.pdbs.retain(|key, _| !gone.contains(key));
                 true
             }
         }
@@ -95,8 +95,8 @@ impl Gates {
         let key = key(&budget);
         self.unlisted.remove(&key);
         let credit = if budget.stale { 0 } else { budget.allowed };
-        let Some(gate) = self.gates.get_mut(&key) else {
-            let gate = Gate {
+        let Some(pdb) = self.pdbs.get_mut(&key) else {
+            let pdb = TrackedPdb {
                 budget,
                 credit,
                 busy: false,
@@ -104,71 +104,68 @@ impl Gates {
                 probe_at: Timestamp::MIN,
                 waiting: BTreeSet::new(),
             };
-            self.gates.insert(key, gate);
+            self.pdbs.insert(key, pdb);
             return true;
         };
-        let reselected = gate.budget.selector != budget.selector;
-        (gate.budget, gate.credit) = (budget, credit);
+        let reselected = pdb.budget.selector != budget.selector;
+        (pdb.budget, pdb.credit) = (budget, credit);
         if credit > 0 {
-            gate.refusal = None;
+            pdb.refusal = None;
         }
-        self.woken.append(&mut gate.waiting);
+        self.woken.append(&mut pdb.waiting);
         reselected
     }
 
-    pub fn wait(&mut self, key: &GateKey, drain: DrainId) {
-        if let Some(gate) = self.gates.get_mut(key) {
-            gate.waiting.insert(drain);
+    pub fn wait(&mut self, key: &PdbKey, drain: DrainId) {
+        if let Some(pdb) = self.pdbs.get_mut(key) {
+            pdb.waiting.insert(drain);
             self.awaited.insert(key.clone());
         }
     }
 
-    /// Takes the gate for one eviction, and returns the version that it is judged by.
-    pub fn enter(&mut self, key: &GateKey) -> Option<Version> {
-        let gate = self.gates.get_mut(key)?;
-        gate.busy = true;
-        Some(gate.version())
+    /// Takes the pdb for one eviction, and returns the version that it is judged by.
+    pub fn enter(&mut self, key: &PdbKey) -> Option<Version> {
+        let pdb = self.pdbs.get_mut(key)?;
+        pdb.busy = true;
+        Some(pdb.version())
     }
 
-    pub fn leave(&mut self, key: &GateKey, entered_at: Version, reply: &Reply, now: Timestamp) {
-        let Some(gate) = self.gates.get_mut(key) else { return };
-        gate.busy = false;
+    pub fn leave(&mut self, key: &PdbKey, entered_at: Version, reply: &Reply, now: Timestamp) {
+        let Some(pdb) = self.pdbs.get_mut(key) else { return };
+        pdb.busy = false;
         // A newer version may have opened the budget after this reply was decided.
-        let current = gate.version() == entered_at;
+        let current = pdb.version() == entered_at;
         match reply {
             Reply::Held { hold: hold @ Hold::Budget(_), .. } => {
-                gate.probe_at = now.plus(BACKSTOP);
-                if current || gate.credit <= 0 {
-                    (gate.credit, gate.refusal) = (0, Some(hold.clone()));
+                pdb.probe_at = now.plus(BACKSTOP);
+                if current || pdb.credit <= 0 {
+                    (pdb.credit, pdb.refusal) = (0, Some(hold.clone()));
                 }
             }
-            Reply::Accepted if current => gate.credit = gate.credit.saturating_sub(1),
+            Reply::Accepted if current => pdb.credit = pdb.credit.saturating_sub(1),
             _ => {}
         }
-        self.woken.append(&mut gate.waiting);
+        self.woken.append(&mut pdb.waiting);
     }
 
-    /// The drains that have a gate to try again.
+    /// The drains that have a pdb to try again.
     pub fn take_woken(&mut self, now: Timestamp) -> BTreeSet<DrainId> {
         self.awaited.retain(|key| {
-            let Some(gate) = self.gates.get_mut(key) else { return false };
-            if !gate.busy && now >= gate.probe_at {
-                self.woken.append(&mut gate.waiting);
+            let Some(pdb) = self.pdbs.get_mut(key) else { return false };
+            if !pdb.busy && now >= pdb.probe_at {
+                self.woken.append(&mut pdb.waiting);
             }
-            !gate.waiting.is_empty()
+            !pdb.waiting.is_empty()
         });
         std::mem::take(&mut self.woken)
     }
 
     pub fn next_probe(&self) -> Option<Timestamp> {
-        let awaited = self.awaited.iter().filter_map(|key| self.gates.get(key));
-        awaited
-            .filter(|gate| !gate.busy && !gate.waiting.is_empty())
-            .map(|gate| gate.probe_at)
-            .min()
+        let awaited = self.awaited.iter().filter_map(|key| self.pdbs.get(key));
+        awaited.filter(|pdb| !pdb.busy && !pdb.waiting.is_empty()).map(|pdb| pdb.probe_at).min()
     }
 }
 
-fn key(budget: &Budget) -> GateKey {
+fn key(budget: &Budget) -> PdbKey {
     format!("{}/{}", budget.namespace, budget.name).into()
 }

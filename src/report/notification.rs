@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::cluster::{Labels, PodName};
 use crate::drain::Report;
-use crate::event::{Event, Kind, Machine, Source};
+use crate::event::{Channel, Event, Kind, Machine};
 use crate::policy::Action;
 
 /// Each is told once for a case, and once more if a stronger signal changes the action.
@@ -45,7 +45,7 @@ impl Outcome {
 }
 
 #[derive(Clone, Debug)]
-pub struct Bulletin {
+pub struct Notification {
     pub moment: Moment,
     pub time: Timestamp,
     /// When the case was first heard of by this process.
@@ -67,11 +67,11 @@ pub struct Bulletin {
     pub report: Option<Report>,
 }
 
-impl Bulletin {
+impl Notification {
     /// Says that it is a test wherever a receiver may look, and names no real node or instance.
     pub fn test_message(now: Timestamp) -> Self {
         let description = "TEST from lifeboat doctor. No node is being interrupted.".into();
-        let event = Event::new("lifeboat-doctor-test".into(), Kind::Spot, Source::Imds, now);
+        let event = Event::new("lifeboat-doctor-test".into(), Kind::Spot, Channel::Imds, now);
         Self {
             moment: Moment::Summary,
             time: now,
@@ -94,7 +94,7 @@ impl Bulletin {
 }
 
 #[cfg(test)]
-impl Bulletin {
+impl Notification {
     /// A spot notice with two minutes left, on an empty node.
     pub fn example(moment: Moment) -> Self {
         use crate::clock::at;
