@@ -24,7 +24,8 @@ words() {
 status=0
 for target in "$@"; do
   case $target in
-  imds | queue) source=src/monitor/$target/parse ;;
+  imds) source=src/monitor/imds/parse ;;
+  queue) source=src/monitor/sqs/parse ;;
   record) source=tests/records ;;
   settings) source=src/config ;;
   template) source=src/report/template ;;

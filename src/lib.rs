@@ -4,32 +4,24 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod app;
 mod aws;
-mod backoff;
 mod cli;
-mod clock;
-mod cluster;
 mod config;
-mod daemon;
 mod drain;
-mod event;
 mod fleet;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod handler;
-mod logging;
+mod k8s;
+mod model;
 mod monitor;
 mod node_mode;
-mod outage;
-mod plan;
-mod policy;
-mod progress;
 mod report;
 #[cfg(test)]
 mod sim;
 mod store;
-mod text;
-mod timers;
+mod util;
 
 pub use cli::main;
 #[cfg(fuzzing)]

@@ -1,6 +1,6 @@
 //! What only reports need to know about an instance.
 
-use crate::event::Machine;
+use crate::model::Machine;
 
 /// XML cannot carry it, so no field holds one.
 const SEPARATOR: &str = "\0";

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::credentials::Cache;
 use super::error::{TIMEOUT, cause, failure, refusal, within};
 use super::{AwsError, Details, GROUP_TAG, Instance, MAX_DESCRIBED, Visit};
-use crate::event::Machine;
+use crate::model::Machine;
 
 const ACTION: &str = "ec2:DescribeInstances";
 const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded; charset=utf-8");

@@ -1,7 +1,7 @@
 //! Retries that give up soon, because a person is waiting.
 
-use crate::backoff::{self, Backoff};
-use crate::cluster::ApiError;
+use crate::k8s::ApiError;
+use crate::util::retry::{self, Backoff};
 
 const TRIES: u32 = 3;
 
@@ -19,7 +19,7 @@ where
             Err(error) if error.code().is_none() => None,
             result => return result,
         };
-        let asked = asked.unwrap_or_default().min(backoff::LONGEST);
+        let asked = asked.unwrap_or_default().min(retry::LONGEST);
         tokio::time::sleep(backoff.fail().max(asked)).await;
     }
     call().await
@@ -33,7 +33,7 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
-    use crate::cluster::Refusal;
+    use crate::k8s::Refusal;
 
     #[tokio::test(start_paused = true)]
     async fn a_busy_server_gets_the_pause_that_it_asks_for_up_to_a_limit() {

@@ -5,8 +5,7 @@ use std::process::ExitCode;
 use super::shared::{block_on, environment};
 use super::{complain, help, print, refuse};
 use crate::config::{self, Loaded, Request, Settings};
-use crate::logging;
-use crate::report::Target;
+use crate::report::{Target, logging};
 
 pub fn main(args: &[String]) -> ExitCode {
     match config::load(args, &environment(), config::read_file) {
@@ -41,5 +40,5 @@ fn run(Loaded { settings, warnings }: Loaded) -> ExitCode {
 }
 
 fn serve(settings: Settings) -> Result<(), String> {
-    block_on(crate::daemon::run(settings))?.map_err(|error| error.to_string())
+    block_on(crate::app::run(settings))?.map_err(|error| error.to_string())
 }

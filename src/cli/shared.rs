@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::cluster::{Api, ConnectError, without_secrets};
 use crate::config::{self, Environment, Loaded, Request};
+use crate::k8s::{Api, ConnectError, without_secrets};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Cluster")]

@@ -12,10 +12,7 @@ use super::list::{Key, List, lists};
 use super::parse::{self, Problem};
 use super::table::Value;
 use super::types::{NotifyFormat, NotifyPhase, Pairs, Secret, every};
-use crate::cluster::Selector;
-use crate::drain::Handling;
-use crate::event::Kind;
-use crate::policy::Action;
+use crate::model::{Action, Handling, Kind, Selector};
 
 /// The name of NTH's webhook in logs and metrics.
 pub const WEBHOOK_NAME: &str = "webhook";

@@ -11,7 +11,7 @@ use super::parse::{self, Problem, Severity};
 use super::table::{Fate, Legacy, Shape, Spec, specs};
 use super::wording::{did_you_mean, nearest, quoted};
 use super::{LEGACY, Settings, file, rules};
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 
 pub const FILE_VARIABLE: &str = "LIFEBOAT_CONFIG";
 

@@ -11,8 +11,7 @@ use reqwest::Url;
 
 use super::types::{Choice, Heartbeat, LastCall, Pairs, Secret};
 use super::wording::{did_you_mean, nearest};
-use crate::cluster::{Taint, is_label_key, is_label_value};
-use crate::policy::NodeLimit;
+use crate::model::{NodeLimit, Taint, is_label_key, is_label_value};
 
 /// Longer durations are cut to this (68 years), so that adding one to a time cannot overflow.
 const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);

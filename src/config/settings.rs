@@ -14,8 +14,7 @@ use super::parse::{self, Problem};
 use super::table::{Fate, Legacy, Section, Shape, Spec, Value, settings};
 use super::types::{Heartbeat, LastCall, LogLevel, Pairs, Secret, TaintEffect, default_headers};
 use super::{NotifySettings, PodRuleSettings, PolicySettings};
-use crate::cluster::Taint;
-use crate::policy::NodeLimit;
+use crate::model::{NodeLimit, Taint};
 
 const DEFAULT_TEMPLATE: &str = concat!(
     r#"{"text":"[NTH][Instance Interruption] EventID: {{ .EventID }} - Kind: {{ .Kind }}"#,

@@ -341,7 +341,7 @@ fn notify_targets_get_defaults_and_print_back_unchanged() {
     let [first, second] = &settings.notify[..] else { panic!("{:?}", settings.notify) };
     assert_eq!((first.name.as_str(), first.phases.len(), first.kinds.len()), ("slack-1", 4, 6));
     assert_eq!(second.phases, [NotifyPhase::Failed]);
-    assert_eq!(second.kinds, [crate::event::Kind::ScaleIn]);
+    assert_eq!(second.kinds, [crate::model::Kind::ScaleIn]);
     assert_eq!(loaded("--config f", effective(&settings).as_bytes()).settings, settings);
 }
 

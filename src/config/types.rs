@@ -9,10 +9,7 @@ use std::time::Duration;
 use reqwest::Url;
 
 use super::table::{Shape, Value};
-use crate::cluster::{Selector, Taint};
-use crate::drain::Handling;
-use crate::event::Kind;
-use crate::policy::{Action, NodeLimit};
+use crate::model::{Action, Handling, Kind, NodeLimit, Selector, Taint};
 
 pub(super) const HIDDEN: &str = "<hidden>";
 

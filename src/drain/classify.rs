@@ -1,9 +1,8 @@
 //! What a drain does with each pod, and why.
 
-use std::fmt;
-
-use super::pod_rule::{self, Handling, PodRule};
-use crate::cluster::{Pod, PodName, Selector};
+use crate::model::{
+    Handling, Pod, PodName, PodRule, Reason, Selector, Treatment, Verdict, handling,
+};
 
 /// The priority of `system-cluster-critical`; `system-node-critical` is above it.
 const SYSTEM_CRITICAL: i32 = 2_000_000_000;
@@ -42,47 +41,6 @@ impl OwnPod {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Verdict {
-    pub treatment: Treatment,
-    pub reason: Reason,
-    pub handling: Handling,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Treatment {
-    Evict,
-    /// It is leaving already.
-    Await,
-    /// It belongs on the node to the end.
-    Skip,
-    /// It should leave, but the settings forbid evicting it.
-    Protect,
-    /// It stays for as long as the machine may.
-    Spare,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
-    OwnPod,
-    Mirror,
-    DaemonSet,
-    /// Its annotation, or a pod rule, says to skip it.
-    Rule,
-    ToleratesTaint,
-    Terminating,
-    Finished,
-    EmptyDir,
-    Unmanaged,
-    Managed,
-    RunningJob,
-    /// An annotation asks Karpenter or the cluster autoscaler to leave it alone.
-    DoNotDisrupt,
-    UnknownRule,
-    /// It replaced an evicted pod in spite of the cordon, as its own replacement would.
-    ToleratesCordon,
-}
-
 /// Pods leave in this order, so that storage and network agents outlast the pods that use them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wave {
@@ -96,7 +54,7 @@ pub fn classify(pod: &Pod, rules: &Rules) -> Verdict {
     let of_daemon_set =
         pod.controller.as_ref().is_some_and(|controller| controller.kind == "DaemonSet");
     let own = rules.own_pod.as_ref().filter(|own| own.is(&pod.name));
-    let (handling, understood) = pod_rule::handling(pod, &rules.pod_rules)
+    let (handling, understood) = self::handling(pod, &rules.pod_rules)
         .map_or((Handling::default(), false), |handling| (handling, true));
     let (treatment, reason) = if own.is_some_and(|own| !own.leaves_last) {
         (Treatment::Skip, Reason::OwnPod)
@@ -161,44 +119,11 @@ pub fn wave(pod: &Pod, verdict: Verdict) -> Wave {
     }
 }
 
-impl fmt::Display for Treatment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Evict => "evict",
-            Self::Await => "wait",
-            Self::Skip => "skip",
-            Self::Protect => "protect",
-            Self::Spare => "spare",
-        })
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::OwnPod => "Lifeboat's own pod",
-            Self::Mirror => "mirror pod",
-            Self::DaemonSet => "DaemonSet pod",
-            Self::Rule => "a rule says to skip it",
-            Self::ToleratesTaint => "tolerates the taint that marks pods to leave alone",
-            Self::UnknownRule => "its lifeboat/drain annotation is not understood",
-            Self::Terminating => "already terminating",
-            Self::Finished => "finished",
-            Self::EmptyDir => "has emptyDir data",
-            Self::Unmanaged => "unmanaged, so nothing will replace it",
-            Self::Managed => "its controller will replace it",
-            Self::RunningJob => "its Job has not finished",
-            Self::DoNotDisrupt => "annotated as not safe to evict",
-            Self::ToleratesCordon => "tolerates the cordon, and came back",
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::at;
-    use crate::cluster::{Owner, PodPhase};
+    use crate::model::{Owner, PodPhase};
+    use crate::util::clock::at;
 
     #[test]
     fn each_kind_of_pod_has_its_verdict() {

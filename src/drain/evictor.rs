@@ -13,9 +13,10 @@ use super::feed::{PodChange, PodFeed};
 use super::node_drain::{Method, Request};
 use super::reply::Reply;
 use super::schedule::{Output, Schedule};
-use super::{DrainId, DrainTerms, Options, Report, Update};
-use crate::clock::Clock;
-use crate::cluster::{ApiError, Budget, Cluster, ListWatch, Scope};
+use super::{DrainId, Options};
+use crate::k8s::{ApiError, Cluster, ListWatch, Scope};
+use crate::model::{Budget, DrainTerms, Report, Update};
+use crate::util::clock::Clock;
 
 /// The condition is a courtesy to Job controllers, and must not eat into the grace period.
 const CONDITION_TIMEOUT: Duration = Duration::from_secs(1);

@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::backoff::Backoff;
-use crate::cluster::{
-    ApiError, Change, Freshness, Page, Pod, Renewal, Scope, Version, Watchable, Watcher,
-};
-use crate::outage::Outage;
+use crate::k8s::{ApiError, Change, Freshness, Page, Renewal, Scope, Watchable, Watcher};
+use crate::model::{Pod, Version};
+use crate::util::outage::Outage;
+use crate::util::retry::Backoff;
 
 const MAX_LISTS_IN_FLIGHT: usize = 4;
 /// How long a silent watch is given to pass a fence. In a quiet cluster it never does.

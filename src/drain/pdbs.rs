@@ -10,9 +10,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::DrainId;
-use super::reply::{Hold, Reply};
-use crate::clock::Saturating;
-use crate::cluster::{Budget, Pod, Version, WatchEvent};
+use super::reply::Reply;
+use crate::k8s::WatchEvent;
+use crate::model::{Budget, Hold, Pod, Version};
+use crate::util::clock::Saturating;
 
 /// How often a closed budget is tried anyway, in case its watch has fallen behind.
 const BACKSTOP: Duration = Duration::from_secs(10);

@@ -1,9 +1,9 @@
 //! What each answer to an eviction or a delete means.
 
-use std::fmt;
 use std::time::Duration;
 
-use crate::cluster::ApiError;
+use crate::k8s::ApiError;
+use crate::model::Hold;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
@@ -14,20 +14,6 @@ pub enum Reply {
         hold: Hold,
         retry_after: Option<Duration>,
     },
-}
-
-/// What keeps a pod on its node.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Hold {
-    /// With the API server's explanation, which names the budget.
-    Budget(String),
-    /// The Eviction API refuses such a pod until the budgets are changed.
-    SeveralBudgets,
-    NamespaceTerminating,
-    /// By RBAC or admission.
-    Refused(String),
-    /// The API server was busy, broken or out of reach.
-    Unavailable(String),
 }
 
 impl Reply {
@@ -60,24 +46,12 @@ impl Reply {
     }
 }
 
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Budget(explanation) => write!(f, "held by a budget: {explanation}"),
-            Self::SeveralBudgets => f.write_str("held: more than one budget selects it"),
-            Self::NamespaceTerminating => f.write_str("held: its namespace is being deleted"),
-            Self::Refused(reply) => write!(f, "eviction refused: {reply}"),
-            Self::Unavailable(error) => write!(f, "eviction failed: {error}"),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cluster::Refusal;
+    use crate::k8s::Refusal;
 
     fn read(code: u16, body: &str) -> Reply {
         Reply::read(Err(ApiError::Refused(Refusal::read(code, body.as_bytes(), None))))

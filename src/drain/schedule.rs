@@ -8,13 +8,14 @@ use jiff::Timestamp;
 
 use super::feed::PodChange;
 use super::node_drain::{NodeDrain, Request};
-use super::pace::RateLimiter;
 use super::pdbs::PdbTracker;
 use super::reply::Reply;
-use super::{DrainId, DrainTerms, Options, Report, Update};
-use crate::clock::Saturating;
-use crate::cluster::{Budget, WatchEvent};
-use crate::timers::Timers;
+use super::{DrainId, Options};
+use crate::k8s::WatchEvent;
+use crate::model::{Budget, DrainTerms, Report, Update};
+use crate::util::clock::Saturating;
+use crate::util::rate::RateLimiter;
+use crate::util::timers::Timers;
 
 /// Knowing the budgets saves refusals, but is not worth more of the deadline than this.
 const BUDGET_WAIT: Duration = Duration::from_millis(250);

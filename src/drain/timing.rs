@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::clock::Saturating;
+use crate::util::clock::Saturating;
 
 /// A longer grace period would take the budget's time away, so last call reserves no more.
 const LONGEST_RESERVED_GRACE: u32 = 30;
@@ -37,7 +37,7 @@ pub fn shortened(grace: u32, deadline: Timestamp, now: Timestamp) -> Option<u32>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::at;
+    use crate::util::clock::at;
 
     #[test]
     fn last_call_reserves_the_grace_period_up_to_thirty_seconds() {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::ownership::ManagedTag;
 use crate::aws::{Compute, Instance};
-use crate::outage::Outage;
+use crate::util::outage::Outage;
 
 const GAP: Duration = Duration::from_secs(30);
 

@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 
 use super::ownership::{Facts, ManagedTag};
 use crate::aws::{AwsError, Compute, Instance, MAX_DESCRIBED};
-use crate::backoff::Backoff;
-use crate::clock::{Clock, Saturating};
-use crate::outage::Outage;
+use crate::util::clock::{Clock, Saturating};
+use crate::util::outage::Outage;
+use crate::util::retry::Backoff;
 
 /// EC2 allows an account 20 of these calls a second, so this takes a small share.
 const CALL_GAP: Duration = Duration::from_millis(100);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::aws::{HookTimeouts, LONGEST_HOOK};
-use crate::clock::Saturating;
+use crate::util::clock::Saturating;
 
 /// For the difference between AWS's clock and ours.
 const SKEW: Duration = Duration::from_secs(2);
@@ -101,7 +101,7 @@ impl Expiry {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::at;
+    use crate::util::clock::at;
 
     fn expiry(heartbeats: Option<(u64, u64)>, timeout: Option<u64>, received: i64) -> Expiry {
         let seconds = Duration::from_secs;

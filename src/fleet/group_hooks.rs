@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use super::hook::Lifecycle;
 use super::hook_owner::{Group, is_of_eks};
 use crate::aws::{LifecycleHook, Transition};
-use crate::clock::Saturating;
+use crate::util::clock::Saturating;
 
 /// One call serves all the instances of a scale-in.
 const DESCRIPTION_KEPT: Duration = Duration::from_secs(60);

@@ -13,12 +13,11 @@ use super::expiry::{Expiry, Heartbeats};
 use super::group_hooks::Description;
 use super::hook_owner::HookOwner;
 use crate::aws::{AwsError, Compute, LifecycleAction};
-use crate::backoff::Backoff;
-use crate::clock::{Clock, Saturating};
-use crate::cluster::Claim;
-use crate::event::HookOutcome;
 use crate::handler::Volumes;
-use crate::outage::Outage;
+use crate::model::{Claim, HookOutcome};
+use crate::util::clock::{Clock, Saturating};
+use crate::util::outage::Outage;
+use crate::util::retry::Backoff;
 
 /// Of each sort of call. Heartbeats have their own, so that completions cannot starve them.
 const MAX_CALLS: usize = 8;

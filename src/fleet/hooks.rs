@@ -13,9 +13,9 @@ use super::group_hooks::{Description, GroupHooks, SECOND_NAME_WAIT};
 use super::hook::{Lifecycle, Release};
 use super::hook_owner::{Arrival, Group, Whose};
 use crate::aws::LifecycleAction;
-use crate::clock::Saturating;
-use crate::event::{Hook, HookOutcome};
-use crate::timers::Timers;
+use crate::model::{Hook, HookOutcome};
+use crate::util::clock::Saturating;
+use crate::util::timers::Timers;
 
 /// A duplicate that comes later than this costs one call, which AWS answers with "over".
 const REMEMBERED: Duration = Duration::from_secs(3600);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::clock::Saturating;
-use crate::cluster::Node;
+use crate::model::Node;
+use crate::util::clock::Saturating;
 
 /// Longer than a hook can wait without heartbeats.
 const REMEMBERED: Duration = Duration::from_secs(3 * 3600);
@@ -92,7 +92,7 @@ impl NodeIndex {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::at;
+    use crate::util::clock::at;
 
     const ID: &str = "i-0123456789abcdef0";
 

@@ -34,20 +34,19 @@ use roll::Roll;
 use ticket::Ticket;
 
 use crate::aws::{Compute, LifecycleAction, Queue};
-use crate::clock::{Clock, Saturating};
-use crate::cluster::{Cluster, Node, Scope, WatchEvent};
-use crate::event::{HookOutcome, Notice, Signal};
 use crate::handler::{self, Driver, Handler, Stopped};
-use crate::monitor::queue::{self, Arrival, Disposal, Inbox, MessageId};
-use crate::progress::{Listener, Progress, Subject};
-use crate::timers::Timers;
+use crate::k8s::{Cluster, Scope, WatchEvent};
+use crate::model::{HookOutcome, Listener, Node, Notice, Progress, Signal, Subject};
+use crate::monitor::sqs::{self, Arrival, Disposal, Inbox, MessageId};
+use crate::util::clock::{Clock, Saturating};
+use crate::util::timers::Timers;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Options {
     pub handler: handler::Options,
-    pub inbox: queue::Options,
+    pub inbox: sqs::Options,
     pub hooks: HookOptions,
     pub managed_tag: ManagedTag,
     pub check_tag: bool,

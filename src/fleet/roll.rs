@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::clock::Saturating;
-use crate::cluster::{Cluster, ListWatch, Node, Scope, WatchEvent};
+use crate::k8s::{Cluster, ListWatch, Scope, WatchEvent};
+use crate::model::Node;
+use crate::util::clock::Saturating;
 
 /// Between lists that can wait: five minutes for 5,000 Nodes, whose list is 50 MB. That is no more
 /// than the watch brings, as each kubelet reports once in five minutes.

@@ -5,10 +5,9 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::{NOW, assert_plain};
-use crate::cluster::is_instance_id;
-use crate::event::{About, Event, Signal};
+use crate::model::{About, Event, Signal, is_instance_id};
 use crate::monitor::imds::parse as imds;
-use crate::monitor::queue::parse::{Content, Unreadable, message};
+use crate::monitor::sqs::parse::{Content, Unreadable, message};
 
 pub fn queue(body: &str) {
     let read = |body: &str| message(body, "us-east-1");

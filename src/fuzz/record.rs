@@ -1,8 +1,7 @@
 //! The Node record, which anyone who may patch a Node can write.
 
 use super::{NOW, assert_plain};
-use crate::cluster::Node;
-use crate::event::Event;
+use crate::model::{Event, Node};
 use crate::store::{Case, Record};
 
 pub fn record(text: &str) {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::writer::Call;
-use crate::cluster::{ApiError, Cluster, Node};
+use crate::k8s::{ApiError, Cluster};
+use crate::model::Node;
 
 const MAX_IN_FLIGHT: usize = 16;
 

@@ -1,9 +1,7 @@
 //! Runs each Node's case: feeds its job with signals and changes, and does what the job asks.
 
-mod adoption;
 mod calls;
 mod job;
-mod marks;
 mod turns;
 mod volumes;
 mod writer;
@@ -14,22 +12,21 @@ use std::sync::{Arc, Weak};
 use jiff::Timestamp;
 use tokio::task::{AbortHandle, JoinSet};
 
+pub use crate::store::marks::Options as MarkOptions;
 use calls::Calls;
 pub use job::Standing;
 use job::{Effect, Job, Surroundings};
-pub use marks::Options as MarkOptions;
 use turns::Turns;
 pub use turns::{Limits, Seat};
 pub use volumes::Volumes;
 
-use crate::clock::Clock;
-use crate::cluster::{Cluster, Node, Scope};
 use crate::drain::{self, DrainId, Drainer};
-use crate::event::{Event, Signal};
-use crate::policy::{NodeLimit, Policy};
-use crate::progress::{Listener, Subject};
+use crate::k8s::{Cluster, Scope};
+use crate::model::{Event, Listener, Node, NodeLimit, Signal, Subject};
 use crate::store::Record;
-use crate::timers::Timers;
+use crate::store::policy::Policy;
+use crate::util::clock::Clock;
+use crate::util::timers::Timers;
 
 #[derive(Clone, Debug)]
 pub struct Options {

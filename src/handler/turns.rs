@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::event::Strength;
-use crate::policy::NodeLimit;
+use crate::model::{NodeLimit, Strength};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -165,7 +164,7 @@ impl Limits {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::at;
+    use crate::util::clock::at;
 
     const CLAIM: Claim = (Reverse(Strength::Ending), Timestamp::MAX);
 

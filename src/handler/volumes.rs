@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::backoff::Backoff;
-use crate::cluster::{Attachment, Claim, Cluster, ListWatch, Scope, WatchEvent};
+use crate::k8s::{Cluster, ListWatch, Scope, WatchEvent};
+use crate::model::{Attachment, Claim};
+use crate::util::retry::Backoff;
 
 #[derive(Default)]
 struct View {

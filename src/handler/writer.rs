@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::marks::{Edit, Parts};
-use crate::backoff::Backoff;
-use crate::clock::Saturating;
-use crate::cluster::{ApiError, Node, NodePatch, Version};
+use crate::k8s::ApiError;
+use crate::model::{Node, NodePatch, Version};
+use crate::store::marks::{Edit, Parts};
+use crate::util::clock::Saturating;
+use crate::util::retry::Backoff;
 
 /// When admission refuses, the next rung is tried at once, down to the cordon alone.
 const LADDER: [Parts; 5] = [
@@ -181,8 +182,8 @@ impl Writer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::at;
-    use crate::cluster::Refusal;
+    use crate::k8s::Refusal;
+    use crate::util::clock::at;
 
     #[test]
     fn only_admission_makes_a_cordon_go_without_its_record() {

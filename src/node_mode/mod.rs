@@ -9,12 +9,10 @@ use tokio::sync::mpsc;
 pub use quota::LABEL as ADVISORY_LABEL;
 use quota::Quota;
 
-use crate::clock::Clock;
-use crate::cluster::{Cluster, ListWatch, Node, Renewal, Scope, WatchEvent};
-use crate::event::Signal;
 use crate::handler::{self, Driver, Handler, Seat, Stopped};
-use crate::policy::NodeLimit;
-use crate::progress::Listener;
+use crate::k8s::{Cluster, ListWatch, Renewal, Scope, WatchEvent};
+use crate::model::{Listener, Node, NodeLimit, Signal};
+use crate::util::clock::Clock;
 
 pub struct NodeMode {
     cluster: Arc<dyn Cluster>,

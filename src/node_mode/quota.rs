@@ -12,13 +12,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::backoff::Backoff;
-use crate::cluster::{
-    ApiError, Cluster, Freshness, ListWatch, Node, NodePatch, Page, Renewal, Scope, WatchEvent,
-};
 use crate::handler::Seat;
-use crate::outage::Outage;
-use crate::policy::NodeLimit;
+use crate::k8s::{ApiError, Cluster, Freshness, ListWatch, Page, Renewal, Scope, WatchEvent};
+use crate::model::{Node, NodeLimit, NodePatch};
+use crate::util::outage::Outage;
+use crate::util::retry::Backoff;
 
 pub const LABEL: &str = "lifeboat/advisory";
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use tracing::field::display;
 use tracing::{debug, error_span, info, warn};
 
-use crate::drain::{Reason, Report, Update};
-use crate::event::{Event, HookOutcome};
-use crate::progress::{Listener, Progress, Reading, Subject, Unclaimed};
-use crate::store::{CaseChange, Marks};
+use crate::model::{
+    CaseChange, Event, HookOutcome, Listener, Marks, Progress, Reading, Reason, Report, Subject,
+    Unclaimed, Update,
+};
 
 pub struct Log {
     /// The settings ask for DaemonSet pods to be evicted, which is never done.

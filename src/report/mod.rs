@@ -2,6 +2,7 @@
 
 mod events;
 mod log;
+pub mod logging;
 mod metrics;
 mod monitoring;
 mod notification;
@@ -23,11 +24,10 @@ pub use notify::{PostFailure, SetupError, Target};
 pub use template::fuzz::template as fuzz_template;
 use views::CaseViews;
 
-use crate::clock::Clock;
-use crate::cluster::Api;
 use crate::config::Settings;
-use crate::event::Channel;
-use crate::progress::{Listener, Progress, Subject};
+use crate::k8s::Api;
+use crate::model::{Channel, Listener, Progress, Subject};
+use crate::util::clock::Clock;
 
 /// Hands progress to every channel.
 pub struct Reporter {

@@ -2,10 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::cluster::{Labels, PodName};
-use crate::drain::Report;
-use crate::event::{Channel, Event, Kind, Machine};
-use crate::policy::Action;
+use crate::model::{Action, Channel, Event, Kind, Labels, Machine, PodName, Report};
 
 /// Each is told once for a case, and once more if a stronger signal changes the action.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,7 +94,7 @@ impl Notification {
 impl Notification {
     /// A spot notice with two minutes left, on an empty node.
     pub fn example(moment: Moment) -> Self {
-        use crate::clock::at;
+        use crate::util::clock::at;
         Self {
             moment,
             time: at(0),

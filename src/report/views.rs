@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::notification::{Moment, Notification, Outcome};
-use crate::cluster::{Labels, Node};
-use crate::drain::{PendingReason, Report, Update};
-use crate::event::{Machine, Strength};
-use crate::policy::{Action, CaseDecision};
-use crate::progress::{Progress, Subject};
-use crate::store::{CaseChange, Cause, RecordedPhase};
+use crate::model::{
+    Action, CaseChange, CaseDecision, Cause, Labels, Machine, Node, PendingReason, Progress,
+    RecordedPhase, Report, Strength, Subject, Update,
+};
 
 #[derive(Debug)]
 pub struct CaseView {
@@ -200,10 +198,8 @@ pub fn fill_gaps(machine: &mut Machine, node: &Node) {
 mod tests {
     use super::Moment::*;
     use super::*;
-    use crate::clock::at;
-    use crate::cluster::PodName;
-    use crate::event::{Event, Kind};
-    use crate::store::Marks;
+    use crate::model::{Event, Kind, Marks, PodName};
+    use crate::util::clock::at;
 
     fn told(steps: Vec<(Option<Action>, Progress)>) -> Vec<(Moment, &'static str)> {
         let (mut views, lead) = (CaseViews::default(), Event::example(Kind::Spot, "id", Some(120)));

@@ -11,10 +11,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::faults::{Fault, Faults, Fuse, unreachable};
 use super::table::{Object, Table};
 use super::world::{World, refusal};
-use crate::cluster::{
-    ApiError, Attachment, Budget, Changes, Claim, Cluster, Freshness, Node, NodePatch, Page, Pod,
-    Scope, Version, Watchable,
-};
+use crate::k8s::{ApiError, Changes, Cluster, Freshness, Page, Scope, Watchable};
+use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Version};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(12);
 

@@ -9,10 +9,8 @@ use super::scenario::Scenario;
 use super::stops::{self, Licence, belongs_on_its_node, last_call};
 use super::wishes::asks;
 use super::world::{Stop, World, is_cordoned};
-use crate::clock::{Saturating, at};
-use crate::cluster::{Node, Pod};
-use crate::event::Strength;
-use crate::policy::Action;
+use crate::model::{Action, Node, Pod, Strength};
+use crate::util::clock::{Saturating, at};
 
 pub fn all(scenario: &Scenario, outcome: &Outcome) -> Vec<Breach> {
     let world = outcome.api.world();

@@ -9,8 +9,8 @@ use tokio::sync::Notify;
 
 use super::scenario::pick;
 use super::world::refusal;
-use crate::clock::at;
-use crate::cluster::ApiError;
+use crate::k8s::ApiError;
+use crate::util::clock::at;
 
 #[derive(Clone, Debug)]
 pub enum Fault {

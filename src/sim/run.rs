@@ -11,13 +11,12 @@ use tokio::time::{sleep, timeout};
 
 use super::api::Api;
 use super::scenario::{Happening, NODE, Scenario, meddle};
-use crate::clock::{Clock, Saturating, at};
-use crate::cluster::{Cluster, Node, Scope};
-use crate::drain::{DrainTerms, Drainer, Update};
-use crate::event::{Kind, Signal};
+use crate::drain::Drainer;
 use crate::handler::{self, Driver};
+use crate::k8s::{Cluster, Scope};
+use crate::model::{DrainTerms, Kind, Listener, Node, Progress, Signal, Subject, Update};
 use crate::node_mode::{ADVISORY_LABEL, NodeMode};
-use crate::progress::{Listener, Progress, Subject};
+use crate::util::clock::{Clock, Saturating, at};
 
 /// Long enough, after the last surprise, for any drain that can finish to do so.
 const AFTERMATH: Duration = Duration::from_secs(320);

@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use super::faults::{Faults, Fuse};
 use super::wishes::{self, NOTICE, POOL_LABEL, POOLS, Wishes};
 use super::world::{Admission, THEIRS, World};
-use crate::clock::{Clock, Saturating, at};
-use crate::cluster::{Budget, Node, Owner, Pod, PodPhase, Taint};
-use crate::drain::{self, Rate, Rules};
-use crate::event::{Event, Kind, Signal, Strength};
+use crate::drain::{self, Rules};
 use crate::handler::{self, MarkOptions};
-use crate::policy::{Action, NodeLimit, Policy};
+use crate::model::{
+    Action, Budget, Event, Kind, Node, NodeLimit, Owner, Pod, PodPhase, Signal, Strength, Taint,
+};
+use crate::store::policy::Policy;
+use crate::util::clock::{Clock, Saturating, at};
+use crate::util::rate::Rate;
 
 /// The Node that a handler serves.
 pub const NODE: &str = "node-0";

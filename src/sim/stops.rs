@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::breach::{Breach, Wrong};
 use super::wishes::asks;
 use super::world::{Stop, Trail};
-use crate::clock::Saturating;
-use crate::cluster::Pod;
+use crate::model::Pod;
+use crate::util::clock::Saturating;
 
 /// What a Node's signals allow.
 #[derive(Clone, Copy, Debug, Default)]

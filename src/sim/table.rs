@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use crate::cluster::{Attachment, Budget, Change, Node, Pod, Scope, Version};
+use crate::k8s::{Change, Scope};
+use crate::model::{Attachment, Budget, Node, Pod, Version};
 
 pub trait Object: Clone + Send + Sync + 'static {
     fn key(&self) -> &str;

@@ -4,10 +4,10 @@ use super::checks;
 use super::run::{self, Outcome};
 use super::scenario::{Happening, NODE, Scenario, pod};
 use super::wishes::{CORDON_TAINT, POOL_LABEL};
-use crate::clock::at;
-use crate::cluster::{Change, Node, Pod, Scope, Taint};
-use crate::event::Kind;
-use crate::policy::{Action, Rule};
+use crate::k8s::{Change, Scope};
+use crate::model::{Action, Kind, Node, Pod, Taint};
+use crate::store::policy::Rule;
+use crate::util::clock::at;
 
 fn without_breach(scenario: &Scenario) -> Outcome {
     let outcome = run::handler(scenario);

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::scenario::{one_in, pick};
-use crate::cluster::{Pod, Taint};
-use crate::drain::PodRule;
-use crate::event::Kind;
 use crate::handler::MarkOptions;
-use crate::policy::{Action, Policy, Rule};
+use crate::model::{Action, Kind, Pod, PodRule, Taint};
+use crate::store::policy::{Policy, Rule};
 
 pub const POOL_LABEL: &str = "pool";
 pub const POOLS: [&str; 3] = ["general", "db", "batch"];

@@ -11,11 +11,10 @@ use tokio::sync::Notify;
 use super::breach::{Breach, Wrong};
 use super::table::Table;
 use super::wishes::{CORDON_TAINT, asks};
-use crate::clock::{Clock, Saturating};
-use crate::cluster::{
-    ApiError, Attachment, Budget, Node, NodePatch, Pod, PodPhase, Refusal, Version,
-};
-use crate::timers::Timers;
+use crate::k8s::{ApiError, Refusal};
+use crate::model::{Attachment, Budget, Node, NodePatch, Pod, PodPhase, Version};
+use crate::util::clock::{Clock, Saturating};
+use crate::util::timers::Timers;
 
 /// The value of each taint and label that somebody else put on a Node.
 pub const THEIRS: &str = "theirs";

@@ -1,13 +1,14 @@
 //! All that is known about one instance's interruptions.
 
-use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Record, RecordedPhase};
-use crate::clock::Saturating;
-use crate::event::{Channel, Event, Kind, Machine, Signal, Strength};
+use super::Record;
+use crate::model::{
+    CaseChange, Cause, Channel, Event, Kind, Machine, RecordedPhase, Signal, Strength,
+};
+use crate::util::clock::Saturating;
 
 /// An event that IMDS stops listing, with no word of why, may be missing for a moment only.
 const LAPSE: Duration = Duration::from_secs(10);
@@ -16,35 +17,6 @@ const QUEUE_LAPSE: Duration = Duration::from_secs(3600);
 
 /// How long a spot warning that only the record knows of waits for IMDS or EC2 to speak.
 const VERIFICATION_WAIT: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum CaseChange {
-    Raised(Event),
-    Resumed(Event),
-    Rescheduled(Event),
-    Contradicted(Event),
-    Ended(Event, Cause),
-}
-
-/// Why an event no longer applies.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
-    Withdrawn,
-    Restarted,
-    Uncordoned,
-    Expired,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Withdrawn => "it was cancelled or is complete",
-            Self::Restarted => "the machine has restarted",
-            Self::Expired => "the policy lets it expire",
-            Self::Uncordoned => "somebody uncordoned the node",
-        })
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Listing {

@@ -1,7 +1,11 @@
-//! One case for each instance: its events merged, and the record that outlives a restart.
+//! One case for each instance: its events merged, what they call for, and the record that outlives
+//! a restart. Nothing here does I/O.
 
+pub mod adoption;
 mod case;
+pub mod marks;
+pub mod policy;
 mod record;
 
-pub use case::{Case, CaseChange, Cause};
-pub use record::{Marks, Record, RecordedPhase};
+pub use case::Case;
+pub use record::Record;

@@ -1,12 +1,9 @@
 //! The `lifeboat/case` Node annotation. Every later release must be able to read version 1.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Node, Taint};
-use crate::event::Event;
-use crate::text::excerpt;
+use crate::model::{Event, Marks, Node, RecordedPhase};
+use crate::util::text::excerpt;
 
 const VERSION: u64 = 1;
 
@@ -26,53 +23,6 @@ pub struct Record {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub finished: Vec<Event>,
     pub marks: Marks,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum RecordedPhase {
-    /// Nothing keeps pods off the node.
-    #[default]
-    Noted,
-    Cordoned,
-    Draining,
-    Drained,
-}
-
-impl RecordedPhase {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Noted => "noted",
-            Self::Cordoned => "cordoned",
-            Self::Draining => "draining",
-            Self::Drained => "drained",
-        }
-    }
-}
-
-/// What is, or should be, put on a Node.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Marks {
-    pub cordon: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub taints: Vec<Taint>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-}
-
-impl Marks {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    /// Drops those that somebody has since removed or changed.
-    pub fn still_on(mut self, node: &Node) -> Self {
-        self.cordon &= node.unschedulable;
-        self.taints.retain(|ours| node.taints.iter().any(|taint| taint.is(ours)));
-        self.labels.retain(|key, value| node.labels.get(key) == Some(value));
-        self
-    }
 }
 
 #[derive(Debug, thiserror::Error)]

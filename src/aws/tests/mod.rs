@@ -11,8 +11,8 @@ use aws_credential_types::provider::error::CredentialsError;
 use self::server::{Server, loader};
 use super::connect::{Connection, connect_with, ec2_endpoint};
 use super::*;
-use crate::clock::at;
-use crate::monitor::queue::example;
+use crate::monitor::sqs::example;
+use crate::util::clock::at;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -165,7 +165,7 @@ async fn instances_are_described_by_a_signed_filter_page_after_page() {
         </item></reservationSet></R>"#,
     );
     let details = |id: &str, life_cycle: &str, hostname: &str| {
-        Details::pack(crate::event::Machine {
+        Details::pack(crate::model::Machine {
             instance_id: id.into(),
             life_cycle: life_cycle.into(),
             local_hostname: hostname.into(),

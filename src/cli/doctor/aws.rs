@@ -13,14 +13,14 @@ use tokio::time::timeout;
 use super::dead_letter::Holding;
 use super::finding::{Check, Finding};
 use super::{hooks, tags};
+use crate::app::options;
 use crate::aws::{
     self, AwsError, Connection, GROUP_TAG, Instance, LifecycleAction, LifecycleHook, Rejection,
     Transition,
 };
-use crate::cluster::Node;
 use crate::config::Settings;
-use crate::daemon::options;
-use crate::text::count;
+use crate::model::Node;
+use crate::util::text::count;
 
 const DESCRIBE_LIMIT: Duration = Duration::from_secs(30);
 /// Auto Scaling's rate limit is shared with the whole account.

@@ -1,11 +1,11 @@
 //! Node mode: IMDS, its token and hop limit, and whether it describes the Node's machine.
 
 use super::finding::{Check, Finding};
-use crate::cluster::Node;
+use crate::app::options;
 use crate::config::Settings;
-use crate::daemon::options;
+use crate::model::Node;
 use crate::monitor::imds::{self, NoToken, Probe, Unread};
-use crate::text::count;
+use crate::util::text::count;
 
 const REACH: &str = "Run on an EC2 instance with its metadata endpoint enabled (`aws ec2 \
     modify-instance-metadata-options --http-endpoint enabled`), let the pod reach it, and check \

@@ -7,12 +7,13 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::finding::{Check, Finding};
+use crate::app::options;
 use crate::cli::retry::persist;
-use crate::cluster::access::Permission;
-use crate::cluster::{Api, ApiError, Cluster, Freshness, Node, Scope, Watchable};
 use crate::config::Settings;
-use crate::daemon::options;
-use crate::text::count;
+use crate::k8s::access::Permission;
+use crate::k8s::{Api, ApiError, Cluster, Freshness, Scope, Watchable};
+use crate::model::Node;
+use crate::util::text::count;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// For all the permissions, and again for the Nodes.

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use super::finding::{Check, Finding, some_of};
 use crate::aws::Instance;
-use crate::cluster::Node;
 use crate::config::Settings;
 use crate::fleet::ManagedTag;
-use crate::text::count;
+use crate::model::Node;
+use crate::util::text::count;
 
 /// The instances that Lifeboat acts on.
 pub fn managed<'a>(

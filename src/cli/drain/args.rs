@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Arg, ArgAction};
 
 use crate::cli::shared::{ClusterArgs, Output, duration};
-use crate::cluster::Selector;
+use crate::model::Selector;
 
 const DRAIN_HELP: &str = "\
 Pods are checked first: if one needs a flag that was not given, nothing is changed. Then every node

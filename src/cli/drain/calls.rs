@@ -6,7 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::args::{DryRun, NodeArgs};
 use crate::cli::retry::persist;
-use crate::cluster::{Api, Cluster, Node};
+use crate::k8s::{Api, Cluster};
+use crate::model::Node;
 
 pub const MAX_IN_FLIGHT: usize = 16;
 

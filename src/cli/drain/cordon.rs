@@ -6,9 +6,9 @@ use super::args::DryRun;
 use super::calls::MAX_IN_FLIGHT;
 use super::outcome::{Ending, NodeOutcome};
 use crate::cli::retry::persist;
-use crate::cluster::{Api, Cluster, Node, NodePatch};
-use crate::event::Strength;
-use crate::store::{Record, RecordedPhase};
+use crate::k8s::{Api, Cluster};
+use crate::model::{Node, NodePatch, RecordedPhase, Strength};
+use crate::store::Record;
 
 pub async fn set(api: &Api, nodes: &[Node], wanted: bool, dry_run: DryRun) -> Vec<NodeOutcome> {
     let patch = NodePatch { unschedulable: Some(wanted), ..NodePatch::default() };

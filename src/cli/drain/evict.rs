@@ -15,13 +15,13 @@ use super::interrupt::Interrupt;
 use super::outcome::{Ending, NodeOutcome, PodNote};
 use super::preflight::Judged;
 use super::screen::Screen;
-use crate::clock::{Clock, Saturating};
-use crate::cluster::access::LASTING_REFUSAL;
-use crate::cluster::{Api, ApiError, Cluster, Node, Scope};
-use crate::drain::{
-    DrainId, DrainTerms, Drainer, Hold, Kubelet, Options, PendingReason, Reason, Reply, Report,
-    Rules, Treatment, Update, Updates,
+use crate::drain::{DrainId, Drainer, Options, Reply, Rules, Updates};
+use crate::k8s::access::LASTING_REFUSAL;
+use crate::k8s::{Api, ApiError, Cluster, Scope};
+use crate::model::{
+    DrainTerms, Hold, Kubelet, Node, PendingReason, Reason, Report, Treatment, Update,
 };
+use crate::util::clock::{Clock, Saturating};
 
 const TICK: Duration = Duration::from_millis(200);
 /// How often some of the nodes are read, to notice that one has gone or the server is down.

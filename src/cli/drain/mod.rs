@@ -18,10 +18,10 @@ pub use args::{DrainArgs, NodeArgs};
 
 use super::shared::{self, Output, block_on};
 use super::{fail, print, refuse};
+use crate::app::options;
 use crate::config;
-use crate::daemon::options;
 use crate::drain::Rules;
-use crate::text::printable;
+use crate::util::text::printable;
 use args::DryRun;
 use interrupt::Interrupt;
 use outcome::{Ending, NodeOutcome, Summary};

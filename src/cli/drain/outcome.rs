@@ -5,8 +5,8 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::cluster::PodName;
-use crate::text::{count, printable};
+use crate::model::PodName;
+use crate::util::text::{count, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -8,9 +8,10 @@ use super::args::{DrainArgs, DryRun};
 use super::calls::{self, MAX_IN_FLIGHT};
 use super::outcome::{Ending, NodeOutcome, PodNote};
 use crate::cli::retry::persist;
-use crate::cluster::access::Permission;
-use crate::cluster::{Api, Freshness, Node, Page, Pod, Scope, Watchable};
-use crate::drain::{Reason, Rules, Treatment, Verdict, classify};
+use crate::drain::{Rules, classify};
+use crate::k8s::access::Permission;
+use crate::k8s::{Api, Freshness, Page, Scope, Watchable};
+use crate::model::{Node, Pod, Reason, Treatment, Verdict};
 
 pub type Judged = (Pod, Verdict);
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::cli::complain;
-use crate::drain::{PendingReason, Report};
-use crate::text::{count, printable};
+use crate::model::{PendingReason, Report};
+use crate::util::text::{count, printable};
 
 /// What has scrolled off a terminal cannot be redrawn.
 const MOST_LINES: usize = 12;

@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 
 use super::Estimate;
-use crate::plan::{NodePlan, Outcome, PodPlan, Risk, Workload, WorkloadAtRisk};
+use crate::drain::plan::{NodePlan, Outcome, PodPlan, Risk, Workload, WorkloadAtRisk};
 
 pub fn render(estimate: &Estimate) -> serde_json::Result<String> {
     let Estimate { plan, options, config, warnings } = estimate;

@@ -13,10 +13,10 @@ use clap::builder::PossibleValue;
 
 use super::shared::{self, ClusterArgs, Output, block_on};
 use super::{complain, fail, print, refuse};
-use crate::clock::Clock;
+use crate::app::options;
 use crate::config::{LastCall, Settings};
-use crate::daemon::options;
-use crate::plan::{self, Options, Plan, RiskKind};
+use crate::drain::plan::{self, Options, Plan, RiskKind};
+use crate::util::clock::Clock;
 use read::{Reading, Target};
 
 /// Apart from 1 and 2, so that a script can tell a risk from a plan that was never made.

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::cluster::{Api, ApiError, Budget, Filter, Node, Pod};
-use crate::plan::{Snapshot, Unchecked, is_replica};
+use crate::drain::plan::{Snapshot, Unchecked, is_replica};
+use crate::k8s::{Api, ApiError, Filter};
+use crate::model::{Budget, Node, Pod};
 
 /// For more nodes than this, one list of every pod costs less than a list for each.
 const FEW_NODES: usize = 8;

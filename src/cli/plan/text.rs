@@ -1,9 +1,9 @@
 //! The plan for people.
 
 use super::Estimate;
-use crate::drain::Reason;
-use crate::plan::{NodePlan, Outcome, Plan, PodPlan, Ruling};
-use crate::text::printable;
+use crate::drain::plan::{NodePlan, Outcome, Plan, PodPlan, Ruling};
+use crate::model::Reason;
+use crate::util::text::printable;
 
 const WIDTH: usize = 100;
 

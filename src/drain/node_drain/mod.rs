@@ -12,11 +12,12 @@ pub use requests::{Method, Request};
 
 use super::classify::{Wave, classify, spare, wave};
 use super::pdbs::{PdbKey, PdbTracker};
-use super::reply::Hold;
-use super::{DrainId, DrainTerms, Kubelet, Options, Reason, Treatment, Update, Verdict, timing};
-use crate::backoff::Backoff;
-use crate::clock::Saturating;
-use crate::cluster::{Owner, Pod, PodPhase, Version};
+use super::{DrainId, Options, timing};
+use crate::model::{
+    DrainTerms, Hold, Kubelet, Owner, Pod, PodPhase, Reason, Treatment, Update, Verdict, Version,
+};
+use crate::util::clock::Saturating;
+use crate::util::retry::Backoff;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {

@@ -7,12 +7,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{NodeDrain, Stage, Tracked, workload};
-use crate::backoff;
-use crate::clock::Saturating;
-use crate::cluster::{Pod, Version};
 use crate::drain::classify::Wave;
 use crate::drain::pdbs::{PdbKey, PdbTracker};
-use crate::drain::{DrainId, Hold, Reply, Update, timing};
+use crate::drain::{DrainId, Reply, timing};
+use crate::model::{Hold, Pod, Update, Version};
+use crate::util::clock::Saturating;
+use crate::util::retry;
 
 /// A call that hangs is given up in time for the next, but is never given less than this.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
@@ -133,7 +133,7 @@ impl NodeDrain {
                 match (&hold, &request.pdb) {
                     (Hold::Budget(_), Some((_, version))) => tracked.refused_at = Some(*version),
                     _ => {
-                        let asked = retry_after.unwrap_or_default().min(backoff::LONGEST);
+                        let asked = retry_after.unwrap_or_default().min(retry::LONGEST);
                         tracked.retry_at = now.plus(tracked.backoff.fail().max(asked));
                     }
                 }

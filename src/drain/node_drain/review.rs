@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Ending, NodeDrain, Stage, Tracked};
-use crate::clock::Saturating;
+use crate::drain::NEARING;
 use crate::drain::classify::Wave;
 use crate::drain::pdbs::PdbTracker;
-use crate::drain::{NEARING, PendingReason, Report, Treatment, Update};
+use crate::model::{PendingReason, Report, Treatment, Update};
+use crate::util::clock::Saturating;
 
 /// The scheduler may bind a pod that it placed just before it saw the cordon.
 const SETTLE: Duration = Duration::from_millis(500);

@@ -1,8 +1,10 @@
 use super::*;
-use crate::clock::at;
-use crate::cluster::{Page, Pod, PodPhase};
+use crate::drain::Rules;
 use crate::drain::node_drain::Method::{self, Delete, Evict};
-use crate::drain::{Hold, Kubelet, PendingReason, Rate, Reason, Report, Rules};
+use crate::k8s::Page;
+use crate::model::{Hold, Kubelet, PendingReason, Pod, PodPhase, Reason, Report};
+use crate::util::clock::at;
+use crate::util::rate::Rate;
 
 /// A schedule, and what it has said so far.
 struct Bench {

@@ -6,8 +6,6 @@ use jiff::Timestamp;
 
 use super::{DONE, Next, Stage, Ticket};
 use crate::aws::Transition;
-use crate::clock::Saturating;
-use crate::event::{self, About, Event, Hook, Kind, Signal};
 use crate::fleet::Fleet;
 use crate::fleet::expiry::Expiry;
 use crate::fleet::hook::Release;
@@ -15,7 +13,8 @@ use crate::fleet::hook_owner::Arrival;
 use crate::fleet::ownership::{Concern, Facts, TAG_PATIENCE};
 use crate::fleet::roll::Need;
 use crate::handler::Standing;
-use crate::progress::{Progress, Unclaimed};
+use crate::model::{About, Event, Hook, Kind, Progress, Signal, Unclaimed, is_off};
+use crate::util::clock::Saturating;
 
 /// What is left of a hook's time when the wait for its Node ends: enough for a list and a call.
 const NODELESS_MARGIN: Duration = Duration::from_secs(10);
@@ -109,8 +108,8 @@ impl Fleet {
             {
                 self.handler.signal(&name, Signal::Described(Box::new(facts.details.unpack())));
             }
-            event.confirmed_off = event.kind == Kind::StateChange
-                && facts.is_some_and(|facts| event::is_off(&facts.state));
+            event.confirmed_off =
+                event.kind == Kind::StateChange && facts.is_some_and(|facts| is_off(&facts.state));
             if let Some(hook) = &mut event.hook {
                 hook.foreign = self.hooks.is_foreign(instance, hook);
             }

@@ -6,8 +6,6 @@ use jiff::Timestamp;
 
 use super::{DONE, Next, Stage, Ticket};
 use crate::aws::Transition;
-use crate::clock::Saturating;
-use crate::event::{About, Kind, Strength};
 use crate::fleet::Fleet;
 use crate::fleet::expiry::Expiry;
 use crate::fleet::hook_owner::Arrival;
@@ -15,8 +13,9 @@ use crate::fleet::ownership::{
     self, Concern, Facts, Lookup, Membership, Ownership, TAG_PATIENCE, Tagged,
 };
 use crate::fleet::roll::Need;
-use crate::monitor::queue::Disposal;
-use crate::progress::{Progress, Unclaimed};
+use crate::model::{About, Kind, Progress, Strength, Unclaimed};
+use crate::monitor::sqs::Disposal;
+use crate::util::clock::Saturating;
 
 /// How old a description may be if it shows the tag. One that does not is always asked again.
 const TAG_TRUSTED: Duration = Duration::from_secs(60);

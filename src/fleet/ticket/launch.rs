@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{DONE, Next, Ticket};
-use crate::clock::Saturating;
-use crate::event::{Launch, Signal};
 use crate::fleet::Fleet;
 use crate::fleet::hook::Release;
 use crate::fleet::ownership::Facts;
+use crate::model::{Launch, Signal};
+use crate::util::clock::Saturating;
 
 /// How often EC2 is asked about an instance whose launch hook waits.
 const LAUNCH_CHECK: Duration = Duration::from_secs(60);

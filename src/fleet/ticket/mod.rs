@@ -10,9 +10,9 @@ use jiff::Timestamp;
 
 use super::Fleet;
 use super::ownership::{Concern, Facts, TAG_PATIENCE};
-use crate::clock::Saturating;
-use crate::event::{About, Event, Hook, Kind, Signal};
-use crate::monitor::queue::{Disposal, MessageId};
+use crate::model::{About, Event, Hook, Kind, Signal};
+use crate::monitor::sqs::{Disposal, MessageId};
+use crate::util::clock::Saturating;
 
 /// The longest heartbeat timeout, and so the longest that a launch hook waits.
 const LONGEST_LAUNCH: Duration = Duration::from_secs(7200);
@@ -22,7 +22,7 @@ pub struct Ticket {
     /// Nothing once the message has been given up, or if the ticket came from a Node's record.
     message: Option<MessageId>,
     about: About,
-    /// See [`crate::event::Notice::direct`].
+    /// See [`crate::model::Notice::direct`].
     direct: bool,
     hook_opened: bool,
     received: Timestamp,

@@ -6,14 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Effect, Job, Surroundings};
-use crate::clock::Saturating;
-use crate::cluster::Node;
-use crate::drain::{DrainTerms, Kubelet, PendingReason, Update};
-use crate::event::{Channel, Event, HookOutcome, Strength};
 use crate::handler::Options;
 use crate::handler::turns::{Claim, Lanes, Seat, Turns};
-use crate::policy::{Action, CaseDecision};
-use crate::progress::Progress;
+use crate::model::{
+    Action, CaseDecision, Channel, DrainTerms, Event, HookOutcome, Kubelet, Node, PendingReason,
+    Progress, Strength, Update,
+};
+use crate::util::clock::Saturating;
 
 /// With this little time left, pods stop waiting for a cordon that keeps failing.
 const NO_TIME_TO_CORDON: Duration = Duration::from_secs(45);

@@ -3,14 +3,12 @@
 use jiff::Timestamp;
 
 use super::{Effect, Job};
-use crate::cluster::{ApiError, Node};
-use crate::event::{Event, Strength};
-use crate::handler::marks::{self, OUT_OF_SERVICE_TAINT, Parts, Stage};
+use crate::handler::Options;
 use crate::handler::writer::Outcome;
-use crate::handler::{Options, adoption};
-use crate::policy::Action;
-use crate::progress::Progress;
-use crate::store::{Marks, Record, RecordedPhase};
+use crate::k8s::ApiError;
+use crate::model::{Action, Event, Marks, Node, Progress, RecordedPhase, Strength};
+use crate::store::marks::{self, OUT_OF_SERVICE_TAINT, Parts, Stage};
+use crate::store::{Record, adoption};
 
 impl Job {
     pub fn call_finished(&mut self, result: Result<(), ApiError>, now: Timestamp) {
@@ -26,7 +24,7 @@ impl Job {
                 }
                 self.report(Progress::Marked { added: edit.added, removed: edit.removed });
             }
-            Outcome::Failed(error) => self.report(Progress::MarkingFailed(error)),
+            Outcome::Failed(error) => self.report(Progress::MarkingFailed(error.to_string())),
             Outcome::Unremarkable => {}
         }
     }

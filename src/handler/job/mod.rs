@@ -9,13 +9,13 @@ use self::draining::{LONGEST_PAUSE, give_up_at, latest_start, spares};
 use super::Options;
 use super::turns::Turns;
 use super::writer::{Call, Writer};
-use crate::clock::Saturating;
-use crate::cluster::{Claim, Node, Version};
-use crate::drain::{DrainTerms, NEARING, Report, Update};
-use crate::event::{Event, Kind, Signal, Strength};
-use crate::policy::{Action, CaseDecision};
-use crate::progress::{Progress, Subject};
-use crate::store::{Case, Marks, Record};
+use crate::drain::NEARING;
+use crate::model::{
+    Action, CaseDecision, Claim, DrainTerms, Event, Kind, Marks, Node, Progress, Report, Signal,
+    Strength, Subject, Update, Version,
+};
+use crate::store::{Case, Record};
+use crate::util::clock::Saturating;
 
 /// What a job needs done.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use reqwest::{Method, StatusCode};
 
 use super::token::{self, Access, TokenCache};
 use super::wire::{self, Reply, Wire};
-use crate::backoff::Backoff;
+use crate::util::retry::Backoff;
 
 const TOKEN_HEADER: &str = "x-aws-ec2-metadata-token";
 

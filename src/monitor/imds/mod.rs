@@ -20,8 +20,8 @@ use self::poller::Poller;
 pub use self::probe::{NoToken, Probe, Unread, probe};
 pub use self::wire::SetupError;
 use self::wire::Wire;
-use crate::clock::Clock;
-use crate::event::{Kind, Signal};
+use crate::model::{Kind, Signal};
+use crate::util::clock::Clock;
 
 /// What to poll, where and how often.
 #[derive(Clone, Debug)]

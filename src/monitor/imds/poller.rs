@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep};
 
 use super::client::{self, Client};
 use super::parse::{self, History, Listing, Malformed};
-use crate::backoff::Backoff;
-use crate::clock::Clock;
-use crate::event::{Kind, Machine, Signal};
-use crate::outage::{Dependency, Outage};
+use crate::model::{Kind, Machine, Signal};
+use crate::util::clock::Clock;
+use crate::util::outage::{Dependency, Outage};
+use crate::util::retry::Backoff;
 
 pub const SPOT: &str = "meta-data/spot/instance-action";
 pub const REBALANCE: &str = "meta-data/events/recommendations/rebalance";

@@ -8,8 +8,8 @@ use super::poller::{self, Poller};
 use super::token::{self, Access};
 use super::wire::Wire;
 use super::{Options, SetupError};
-use crate::clock::Clock;
-use crate::event::Kind;
+use crate::model::Kind;
+use crate::util::clock::Clock;
 
 /// Bounds the time that a silent IMDS takes, whatever the settings.
 const MOST_TRIES: u32 = 3;

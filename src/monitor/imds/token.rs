@@ -7,9 +7,9 @@ use reqwest::{Method, StatusCode};
 use tokio::sync::{Notify, watch};
 
 use super::wire::{self, Wire};
-use crate::backoff::Backoff;
-use crate::clock::Clock;
-use crate::outage::Outage;
+use crate::util::clock::Clock;
+use crate::util::outage::Outage;
+use crate::util::retry::Backoff;
 
 const LIFETIME_HEADER: &str = "x-aws-ec2-metadata-token-ttl-seconds";
 const LIFETIME: Duration = Duration::from_secs(3600);

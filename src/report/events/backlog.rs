@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::wording::{Draft, MONITOR_ERROR, Object, Severity};
-use crate::clock::Saturating;
+use crate::util::clock::Saturating;
 
 /// For each lane. The Node lane holds the Events of a thousand nodes that go at once.
 pub const CAPACITY: usize = 4096;

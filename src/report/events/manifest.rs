@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::backlog::Entry;
 use super::wording::{Draft, Object, Severity};
-use crate::event::Machine;
+use crate::model::Machine;
 
 const COMPONENT: &str = "aws-node-termination-handler";
 

@@ -19,13 +19,13 @@ use self::backlog::{Backlog, Entry};
 use self::manifest::Origin;
 use self::wording::{Draft, Severity};
 use super::notification::Notification;
-use crate::backoff::Backoff;
-use crate::clock::Clock;
-use crate::cluster::{Api, ApiError};
 use crate::config::Settings;
-use crate::drain::{Rate, RateLimiter};
-use crate::outage::{Dependency, Outages};
-use crate::progress::{Progress, Subject};
+use crate::k8s::{Api, ApiError};
+use crate::model::{Progress, Subject};
+use crate::util::clock::Clock;
+use crate::util::outage::{Dependency, Outages};
+use crate::util::rate::{Rate, RateLimiter};
+use crate::util::retry::Backoff;
 
 const RATE: Rate = Rate { per_second: 10, burst: 25 };
 /// Lets the cordon and the first evictions go ahead, and IMDS finish describing the machine.

@@ -2,13 +2,11 @@ use jiff::Timestamp;
 
 use super::backlog::{Backlog, CAPACITY, Entry};
 use super::wording::{Draft, drafts, monitor_error};
-use crate::clock::at;
-use crate::cluster::{ApiError, Pod};
-use crate::drain::Update;
-use crate::event::{Event, HookOutcome, Kind};
-use crate::policy::{Action, CaseDecision};
-use crate::progress::{Progress, Subject};
-use crate::store::Marks;
+use crate::k8s::ApiError;
+use crate::model::{
+    Action, CaseDecision, Event, HookOutcome, Kind, Marks, Pod, Progress, Subject, Update,
+};
+use crate::util::clock::at;
 
 fn drafted(case: Option<(Action, Kind)>, progress: &Progress) -> Vec<Draft> {
     let decision = case.map(|(action, kind)| CaseDecision {
@@ -33,7 +31,7 @@ fn last_call(pod: &str) -> Draft {
 #[test]
 fn each_step_has_its_reason() {
     let (drain, cordon) = (Some((Action::Drain, Kind::Spot)), Some((Action::Cordon, Kind::Spot)));
-    let failed = || Progress::MarkingFailed(ApiError::Unreachable("refused".into()));
+    let failed = || Progress::MarkingFailed("refused".into());
     let hook = |outcome| Progress::Hook { group: "g".into(), name: "h".into(), outcome };
     let removed = Marks { cordon: true, ..Marks::default() };
     for (case, progress, expected) in [

@@ -5,14 +5,12 @@
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::cluster::{Labels, Pod, PodName};
-use crate::drain::{Report, Update};
-use crate::event::{Channel, Event, HookOutcome, Kind, Machine};
-use crate::policy::{Action, CaseDecision};
-use crate::progress::{Progress, Subject};
+use crate::model::{
+    Action, CaseChange, CaseDecision, Channel, Event, HookOutcome, Kind, Labels, Machine, Pod,
+    PodName, Progress, RecordedPhase, Report, Subject, Update,
+};
 use crate::report::notification::{Moment, Notification, Outcome};
 use crate::report::views::fill_gaps;
-use crate::store::{CaseChange, RecordedPhase};
 
 const NAMED_PODS: usize = 5;
 pub const MONITOR_ERROR: &str = "MonitorError";

@@ -22,12 +22,12 @@ use process::Process;
 use super::notification::{Moment, Notification, Outcome};
 use super::notify::{Delivery, Observer};
 use super::views::{CaseView, CaseViews};
-use crate::clock::Saturating;
-use crate::drain::Update;
-use crate::event::{Channel, HookOutcome, Kind, Strength};
-use crate::outage::{Dependency, Outages};
-use crate::progress::{Progress, Reading, Subject, Unclaimed};
-use crate::store::{CaseChange, RecordedPhase};
+use crate::model::{
+    CaseChange, Channel, HookOutcome, Kind, Progress, Reading, RecordedPhase, Strength, Subject,
+    Unclaimed, Update,
+};
+use crate::util::clock::Saturating;
+use crate::util::outage::{Dependency, Outages};
 
 const CORDON_BUCKETS: [f64; 8] = [0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
 const DRAIN_BUCKETS: [f64; 10] = [1.0, 5.0, 15.0, 30.0, 60.0, 90.0, 120.0, 300.0, 900.0, 3600.0];

@@ -9,10 +9,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{Labels, add};
-use crate::event::{Channel, HookOutcome};
-use crate::outage::Dependency;
-use crate::progress::{Progress, Subject};
+use crate::model::{Channel, HookOutcome, Progress, Subject};
 use crate::report::notification::{Moment, Notification, Outcome};
+use crate::util::outage::Dependency;
 
 const SCOPE: [(&str, &str); 2] =
     [("otel_scope_name", "aws.node.termination.handler"), ("otel_scope_version", "")];

@@ -1,10 +1,6 @@
 use super::*;
-use crate::clock::at;
-use crate::cluster::PodName;
-use crate::drain::{PendingReason, Report};
-use crate::event::Event;
-use crate::policy::{Action, CaseDecision};
-use crate::store::Marks;
+use crate::model::{Action, CaseDecision, Event, Marks, PendingReason, PodName, Report};
+use crate::util::clock::at;
 
 /// Tells of a spot notice with a deadline at second 120, and then of each step at its second.
 fn play(metrics: &Metrics, views: &mut CaseViews, node: &str, steps: Vec<(i64, Progress)>) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::outage::Outages;
+use crate::util::outage::Outages;
 
 const BEAT_GAP: Duration = Duration::from_secs(5);
 /// Far beyond any honest piece of work, even on a starved CPU, since the cure is a restart.

@@ -20,7 +20,7 @@ use status::{Case, Status};
 
 use super::{Reporter, metrics};
 use crate::config::Settings;
-use crate::outage::Outages;
+use crate::util::outage::Outages;
 
 const JSON: &str = "application/json";
 

@@ -18,8 +18,8 @@ use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use crate::backoff::Backoff;
-use crate::outage::Outage;
+use crate::util::outage::Outage;
+use crate::util::retry::Backoff;
 
 /// For the request and its answer together. A connection carries one of each.
 const CONNECTION_TIME: Duration = Duration::from_secs(5);

@@ -3,9 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::event::{Channel, Kind};
+use crate::model::{Channel, Kind, RecordedPhase};
 use crate::report::views::CaseView;
-use crate::store::RecordedPhase;
 
 #[derive(Serialize)]
 pub struct Status {

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::note::{LONGEST_TEXT, fullest};
 use crate::report::notification::{Moment, Notification};
-use crate::text::clip;
+use crate::util::text::clip;
 
 /// Every intermediary must forward an event of this size.
 const LARGEST: usize = 64 * 1024;

@@ -24,7 +24,7 @@ use webhook_sender::WebhookSender;
 pub use wire::Failure as PostFailure;
 
 use super::notification::Notification;
-use crate::clock::Clock;
+use crate::util::clock::Clock;
 
 /// Every phase of a thousand nodes. An empty slot costs nothing.
 const QUEUE_LENGTH: usize = 4096;

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::event::Kind;
-use crate::policy::Action;
+use crate::model::{Action, Kind};
 use crate::report::notification::{Notification, Outcome};
-use crate::text::{clip, count};
+use crate::util::text::{clip, count};
 
 /// The longest name that Kubernetes allows, and enough for a sentence from AWS.
 pub const LONGEST_TEXT: usize = 253;

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use crate::config::Pairs;
-use crate::text::clip;
+use crate::util::text::clip;
 
 /// Shorter words occur inside others by chance, so they count only when whole.
 const TELLING: usize = 5;

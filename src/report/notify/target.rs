@@ -12,7 +12,7 @@ use super::wire::{Failure, Http, Wire};
 use crate::config::{
     self, NotifyFormat, NotifyPhase, NotifySettings, Pairs, Settings, WEBHOOK_NAME, WebhookSettings,
 };
-use crate::event::Kind;
+use crate::model::Kind;
 use crate::report::notification::{Moment, Notification};
 use crate::report::template::{self, Template};
 

@@ -6,13 +6,11 @@ use tokio::time::{Instant, sleep};
 
 use super::wire::{Failure, Wire, retry_after};
 use super::*;
-use crate::clock::at;
-use crate::cluster::PodName;
 use crate::config::NotifyFormat::{self, CloudEvents, Discord, Slack, Teams};
 use crate::config::{NotifyPhase, NotifySettings, Secret, Settings};
-use crate::drain::{PendingReason, Report};
-use crate::event::Kind;
+use crate::model::{Kind, PendingReason, PodName, Report};
 use crate::report::notification::{Moment, Outcome};
+use crate::util::clock::at;
 
 type Shared<T> = Arc<Mutex<Vec<T>>>;
 

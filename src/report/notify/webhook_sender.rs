@@ -10,9 +10,9 @@ use tracing::{debug, warn};
 
 use super::wire::Failure;
 use super::{Delivery, Destination};
-use crate::backoff::Backoff;
-use crate::clock::{Clock, Saturating};
 use crate::report::notification::Notification;
+use crate::util::clock::{Clock, Saturating};
+use crate::util::retry::Backoff;
 
 /// Slack, the strictest, takes one post a second.
 const CHAT_GAP: Duration = Duration::from_millis(1100);

@@ -11,8 +11,8 @@ use reqwest::{Client, Proxy, Response, StatusCode, Url, redirect};
 use tokio::sync::OnceCell;
 
 use super::redact::Redactor;
-use crate::clock::Saturating;
 use crate::config::{Pairs, Secret};
+use crate::util::clock::Saturating;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

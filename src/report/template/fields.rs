@@ -7,8 +7,7 @@ use gotmpl::Value;
 use jiff::Timestamp;
 
 use super::time::Time;
-use crate::drain::Report;
-use crate::event::{Channel, Kind};
+use crate::model::{Channel, Kind, Report};
 use crate::report::notification::{Moment, Notification, Outcome};
 
 pub type Map = BTreeMap<Arc<str>, Value>;

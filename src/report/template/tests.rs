@@ -2,7 +2,7 @@ use serde_json::{Value as Json, json};
 
 use super::*;
 use crate::config::Settings;
-use crate::event::{Channel, Kind};
+use crate::model::{Channel, Kind};
 
 const DOCS: &str = include_str!("../../../docs/templates.md");
 const JSON: Option<&str> = Some("application/json");

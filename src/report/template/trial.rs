@@ -2,10 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::cluster::{Labels, PodName};
-use crate::drain::{PendingReason, Report};
-use crate::event::{Channel, Event, Kind, Machine};
-use crate::policy::Action;
+use crate::model::{Action, Channel, Event, Kind, Labels, Machine, PendingReason, PodName, Report};
 use crate::report::notification::{Moment, Notification, Outcome};
 
 /// Every kind and outcome, with pods, labels and awkward text.

@@ -14,9 +14,9 @@ use crate::aws::{
     AwsError, Compute, HookTimeouts, Instance, LifecycleAction, LifecycleHook, Message, Queue,
     Rejection, Transition, Visit,
 };
-use crate::clock::{Clock, Saturating};
 use crate::sim::api::Api;
 use crate::sim::faults::Fault;
+use crate::util::clock::{Clock, Saturating};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 

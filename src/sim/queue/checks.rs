@@ -6,15 +6,14 @@ use std::time::Duration;
 use super::cloud::{Action, Cloud, Duty, Letter, Machine, Transition};
 use super::plan::{BACKUP_HOOK, Plan, Story};
 use super::run::Outcome;
-use crate::clock::{Saturating, at};
-use crate::cluster::{Node, Pod};
-use crate::event::{Kind, is_off};
-use crate::policy;
+use crate::model;
+use crate::model::{Kind, Node, Pod, is_off};
 use crate::sim::breach::{Breach, Wrong};
 use crate::sim::scenario::RECOVERY;
 use crate::sim::stops::{self, Licence, belongs_on_its_node};
 use crate::sim::wishes::asks;
 use crate::sim::world::{Stop, World, is_cordoned};
+use crate::util::clock::{Saturating, at};
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -29,11 +28,11 @@ fn node_of<'a>(world: &'a World, cloud: &Cloud, instance: &str) -> Option<&'a No
 }
 
 /// After a drain no pod may be one that `remains`.
-fn is_done(action: policy::Action, world: &World, node: &Node, remains: fn(&Pod) -> bool) -> bool {
+fn is_done(action: model::Action, world: &World, node: &Node, remains: fn(&Pod) -> bool) -> bool {
     let mut pods = world.pods_on(&node.name).filter(|pod| !belongs_on_its_node(pod));
     match action {
-        policy::Action::Drain => !pods.any(remains),
-        policy::Action::Cordon => is_cordoned(node),
+        model::Action::Drain => !pods.any(remains),
+        model::Action::Cordon => is_cordoned(node),
         _ => true,
     }
 }
@@ -70,7 +69,7 @@ pub fn completion(plan: &Plan, world: &World, cloud: &Cloud, action: &Action) ->
             "before its pods left"
         }
         (Transition::Terminate, Some(node))
-            if wish == policy::Action::Drain && has_time && !is_off && is_attached(node) =>
+            if wish == model::Action::Drain && has_time && !is_off && is_attached(node) =>
         {
             "with a volume attached"
         }
@@ -116,7 +115,7 @@ pub fn deletion(plan: &Plan, world: &World, cloud: &Cloud, letter: &Letter) -> O
 }
 
 /// At an urgent deadline, if the faults left time for a lost delivery to be made again.
-pub fn reclaimed(plan: &Plan, world: &World, name: &str, action: policy::Action) -> Option<Breach> {
+pub fn reclaimed(plan: &Plan, world: &World, name: &str, action: model::Action) -> Option<Breach> {
     let (node, starts) = (&world.nodes.items[name], &world.trail.starts);
     let recovery = if plan.aws_faults.are_none() && starts.len() == 1 { 25 } else { 45 };
     let calm = at(plan.api_faults.calm_at).max(*starts.last()?);
@@ -145,7 +144,7 @@ pub fn the_end(outcome: &Outcome) -> Vec<Breach> {
     for action in cloud.actions.values().filter(|action| action.completed.is_none()) {
         let machine = &cloud.machines[&action.instance];
         let was_held = machine.story == Story::Stuck
-            && plan.wishes.action(machine.pool, Kind::ScaleIn) == policy::Action::Drain
+            && plan.wishes.action(machine.pool, Kind::ScaleIn) == model::Action::Drain
             && action.expires >= action.began.plus(seconds(700));
         let is_lost = is_ours(machine) && action.hook != BACKUP_HOOK && !was_held;
         breaches.extend(is_lost.then(|| Wrong::HookLost.because(format!("{action:?}"))));
@@ -167,7 +166,7 @@ fn limits(plan: &Plan, world: &World, stops: &[(&Stop, &Machine)]) -> Option<Bre
     // Under a milder rule it is the state change that drains, and that is urgent.
     let takes_a_turn = |machine: &Machine| {
         machine.story == Story::ScaledIn
-            && plan.wishes.action(machine.pool, Kind::ScaleIn) == policy::Action::Drain
+            && plan.wishes.action(machine.pool, Kind::ScaleIn) == model::Action::Drain
     };
     for (stop, machine) in stops.iter().filter(|(_, machine)| takes_a_turn(machine)) {
         let process = world.trail.starts.partition_point(|start| *start <= stop.time);

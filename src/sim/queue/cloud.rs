@@ -7,10 +7,10 @@ use jiff::Timestamp;
 
 use super::plan::Story;
 use crate::aws::{Instance, MAX_BATCH, Message};
-use crate::clock::Saturating;
-use crate::event::Kind;
+use crate::model::Kind;
 use crate::sim::breach::Breach;
 use crate::sim::stops::Licence;
+use crate::util::clock::Saturating;
 
 /// An instance, and what the checks need to know of its life.
 #[derive(Debug)]

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::cloud::{Action, Transition};
 use super::plan::BACKUP_HOOK;
-use crate::clock::Saturating;
-use crate::event::Kind;
+use crate::model::Kind;
 use crate::sim::scenario::one_in;
 use crate::sim::wishes::NOTICE;
+use crate::util::clock::Saturating;
 
 fn event(source: &str, kind: &str, time: Timestamp, detail: &Value) -> Value {
     let id = format!("{:x}", fastrand::u32(..));

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crate::event::Strength;
 use crate::fleet::{Heartbeats, HookOptions, HookOwner, ManagedTag, Options};
-use crate::monitor::queue;
-use crate::policy::{NodeLimit, Policy};
+use crate::model::{NodeLimit, Strength};
+use crate::monitor::sqs;
 use crate::sim::faults::{Faults, Fuse};
 use crate::sim::scenario::{Scenario, one_in, pick};
 use crate::sim::wishes::{self, Wishes};
+use crate::store::policy::Policy;
 
 pub const TAG: &str = "aws-node-termination-handler/managed";
 pub const TERMINATE_HOOK: &str = "lifeboat-terminate";
@@ -87,7 +87,7 @@ impl Plan {
         let seconds = Duration::from_secs;
         let options = Options {
             handler,
-            inbox: queue::Options { visibility_timeout: seconds(20), region: "us-east-1".into() },
+            inbox: sqs::Options { visibility_timeout: seconds(20), region: "us-east-1".into() },
             hooks: HookOptions {
                 heartbeats: Some(Heartbeats {
                     interval: Some(seconds(30)),

@@ -9,11 +9,11 @@ use tokio::time::{sleep, timeout};
 use super::aws::Aws;
 use super::plan::Plan;
 use super::story::{Life, until};
-use crate::clock::{Saturating, at};
 use crate::fleet::{Edges, Fleet};
 use crate::handler::Driver;
 use crate::sim::run::{paused, start_world};
 use crate::sim::scenario::Scenario;
+use crate::util::clock::{Saturating, at};
 
 /// The cloud, the cluster and the last process, as a run left them.
 pub struct Outcome {

@@ -11,12 +11,10 @@ use super::messages;
 use super::plan::{Plan, Story};
 use super::run;
 use super::story::Life;
-use crate::clock::{Saturating, at};
-use crate::cluster::Node;
-use crate::event::Kind;
-use crate::policy::Action;
+use crate::model::{Action, Kind, Node};
 use crate::sim::run::{paused, start_world};
 use crate::sim::scenario::Scenario;
+use crate::util::clock::{Saturating, at};
 
 const NODE: &str = "node-0";
 const INSTANCE: &str = "i-00000000000000000";

@@ -12,13 +12,12 @@ use super::cloud::{Action, Duty, Letter, Machine, Transition};
 use super::messages;
 use super::plan::{BACKUP_HOOK, LAUNCH_HOOK, Story, TAG, TERMINATE_HOOK};
 use crate::aws::Instance;
-use crate::clock::{Saturating, at};
-use crate::cluster::{Attachment, Budget, Claim, Node, Pod};
-use crate::event::{Kind, Strength};
-use crate::policy;
+use crate::model;
+use crate::model::{Attachment, Budget, Claim, Kind, Node, Pod, Strength};
 use crate::sim::scenario::{meddle, one_in, pick, pod, random_node};
 use crate::sim::stops::Licence;
 use crate::sim::wishes::{POOL_LABEL, POOLS, with_any_rule};
+use crate::util::clock::{Saturating, at};
 
 /// Long enough for every late message to arrive, and for its effects to be undone.
 const SETTLING: u64 = 200;
@@ -220,7 +219,7 @@ impl Life {
     /// Notes what a signal that is sent now allows Lifeboat to do.
     fn license(&self, kind: Kind, deadline: Option<Timestamp>) {
         let plan = &self.aws.plan;
-        if plan.wishes.action(self.pool, kind) < policy::Action::Drain {
+        if plan.wishes.action(self.pool, kind) < model::Action::Drain {
             return;
         }
         let from = self.now().plus(plan.wishes.wait(self.pool, kind).unwrap_or_default());

@@ -1,8 +1,8 @@
 //! The rules for events from the queue, which repeats them and keeps no order.
 
 use super::*;
-use crate::clock::at;
-use crate::event::{Hook, HookOutcome};
+use crate::model::{Hook, HookOutcome};
+use crate::util::clock::at;
 use Kind::*;
 use Signal::{Raised, Started, Withdrawn};
 

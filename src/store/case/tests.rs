@@ -1,5 +1,5 @@
 use super::*;
-use crate::clock::at;
+use crate::util::clock::at;
 use Kind::*;
 
 fn event(kind: Kind, id: &str, deadline: Option<i64>) -> Event {

@@ -8,7 +8,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use serde_json::Value;
 
 use super::{Listing, Malformed, clip, text, word};
-use crate::event::{Channel, Event, Kind};
+use crate::model::{Channel, Event, Kind};
 
 // Events are stored on the Node, where space is short.
 pub(super) const MOST_ACTIVE: usize = 16;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 pub use self::maintenance::{History, history, maintenance};
-use crate::event::{Channel, Event, Kind, Machine, TARGET_STATE_ID};
+use crate::model::{Channel, Event, Kind, Machine, TARGET_STATE_ID};
 
 /// In bytes, for an id, a code or a date. Events are stored on the Node, where space is short.
 const LONGEST_WORD: usize = 128;

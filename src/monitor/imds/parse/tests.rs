@@ -2,8 +2,8 @@ use serde_json::json;
 
 use super::maintenance::{MOST_ACTIVE, MOST_OVER};
 use super::*;
-use crate::clock::at;
 use crate::monitor::imds::tests::{EXAMPLES, example};
+use crate::util::clock::at;
 
 fn scheduled(body: &[u8], now: Timestamp) -> Result<Listing, Malformed> {
     maintenance(body, &History::default(), now)

@@ -12,9 +12,9 @@ use tokio::time::{sleep, timeout};
 use self::server::{Answer, SECRET, Server, TOKEN};
 use super::poller::{HISTORY, IDENTITY, REBALANCE, SCHEDULED, SPOT, TARGET_STATE};
 use super::*;
-use crate::clock::at;
-use crate::event::{Event, Machine};
-use crate::logging::captured::CapturedLog;
+use crate::model::{Event, Machine};
+use crate::util::captured_log::CapturedLog;
+use crate::util::clock::at;
 
 pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/messages");
 const PATIENCE: Duration = Duration::from_secs(60);

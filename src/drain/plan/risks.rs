@@ -1,0 +1,226 @@
+//! What could keep a node from getting out in time, or take a service down as it does.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::workload::{self, Replicas, Workload, is_replica};
+use super::{Options, PodPlan, Ruling};
+use crate::model::{Budget, Pod};
+use crate::util::text::count;
+
+/// The gravest first. The codes are released API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RiskKind {
+    BudgetNeverAllows,
+    SeveralBudgets,
+    AllReplicasHere,
+    ProtectedPod,
+    BudgetExhausted,
+    BudgetStale,
+    OneAtATime,
+    GraceTooLong,
+    SingleReplica,
+    BudgetsUnchecked,
+}
+
+impl RiskKind {
+    pub const ALL: &[Self] = &[
+        Self::BudgetNeverAllows,
+        Self::SeveralBudgets,
+        Self::AllReplicasHere,
+        Self::ProtectedPod,
+        Self::BudgetExhausted,
+        Self::BudgetStale,
+        Self::OneAtATime,
+        Self::GraceTooLong,
+        Self::SingleReplica,
+        Self::BudgetsUnchecked,
+    ];
+
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::BudgetNeverAllows => Ruling::Never.code(),
+            Self::SeveralBudgets => Ruling::Several.code(),
+            Self::AllReplicasHere => "all-replicas-here",
+            Self::ProtectedPod => "protected-pod",
+            Self::BudgetExhausted => Ruling::Exhausted.code(),
+            Self::BudgetStale => Ruling::Stale.code(),
+            Self::OneAtATime => "one-at-a-time",
+            Self::GraceTooLong => "grace-too-long",
+            Self::SingleReplica => "single-replica",
+            Self::BudgetsUnchecked => Ruling::Unchecked.code(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Risk<'a> {
+    pub kind: RiskKind,
+    /// Never empty.
+    pub pods: Vec<&'a Pod>,
+    pub budgets: Vec<&'a Budget>,
+    pub message: String,
+}
+
+type Group<'p, 'a> = [&'p PodPlan<'a>];
+
+pub fn find<'a>(
+    pods: &[PodPlan<'a>],
+    census: &HashMap<Workload<'a>, Replicas>,
+    options: &Options,
+) -> Vec<Risk<'a>> {
+    let mut risks = Vec::new();
+    risks.extend(of_budgets(pods, options));
+    risks.extend(of_replicas(pods, census));
+    risks.extend(of_grace(pods, options));
+    risks.extend(of_protection(pods));
+    risks.sort_by_key(|risk| risk.kind);
+    risks
+}
+
+/// The pods that have a key, gathered by it.
+fn groups<'p, 'a, K: Ord>(
+    pods: &'p [PodPlan<'a>],
+    key: impl Fn(&'p PodPlan<'a>) -> Option<K>,
+) -> BTreeMap<K, Vec<&'p PodPlan<'a>>> {
+    let mut groups: BTreeMap<K, Vec<_>> = BTreeMap::new();
+    for pod in pods {
+        if let Some(key) = key(pod) {
+            groups.entry(key).or_default().push(pod);
+        }
+    }
+    groups
+}
+
+fn risk<'a>(kind: RiskKind, group: &Group<'_, 'a>, message: String) -> Risk<'a> {
+    Risk { kind, pods: group.iter().map(|it| it.pod).collect(), budgets: Vec::new(), message }
+}
+
+fn of_budgets<'a>(pods: &[PodPlan<'a>], options: &Options) -> Vec<Risk<'a>> {
+    let groups = groups(pods, |pod| {
+        let kind = match pod.ruling? {
+            Ruling::Never => RiskKind::BudgetNeverAllows,
+            Ruling::Several => RiskKind::SeveralBudgets,
+            Ruling::Exhausted => RiskKind::BudgetExhausted,
+            Ruling::Stale => RiskKind::BudgetStale,
+            Ruling::Allowed => RiskKind::OneAtATime,
+            Ruling::Unchecked => RiskKind::BudgetsUnchecked,
+            Ruling::Exempt | Ruling::Uncovered | Ruling::Unready => return None,
+        };
+        Some((kind, pod.budgets.iter().map(|it| (&it.namespace, &it.name)).collect::<Vec<_>>()))
+    });
+    let of_group = |((kind, names), group): ((_, Vec<_>), Vec<&PodPlan<'a>>)| {
+        let budgets = group.first()?.budgets.clone();
+        let held = pods_in(&group);
+        let Some(budget) = budgets.first() else {
+            return Some(risk(kind, &group, format!("The budgets of {held} could not be listed.")));
+        };
+        let names: Vec<_> = names.iter().map(|(space, name)| format!("{space}/{name}")).collect();
+        let names = names.join(" and ");
+        let cause = match kind {
+            RiskKind::SeveralBudgets => {
+                format!("Budgets {names} overlap on {held}, which no eviction can then move")
+            }
+            RiskKind::BudgetNeverAllows => {
+                format!("Budget {names} holds {held} for good: {}", why_never(budget))
+            }
+            RiskKind::BudgetStale => {
+                format!("Budget {names} holds {held} until its status catches up with its spec")
+            }
+            RiskKind::OneAtATime => format!("Budget {names} {}", pacing(budget, &group)?),
+            _ => format!(
+                "Budget {names} holds {held}: it has no disruptions left ({} healthy, {} required)",
+                budget.healthy, budget.desired
+            ),
+        };
+        let message = format!("{cause}. {}", fate_if_held(&group, options));
+        Some(Risk { budgets, ..risk(kind, &group, message) })
+    };
+    groups.into_iter().filter_map(of_group).collect()
+}
+
+fn why_never(budget: &Budget) -> String {
+    if budget.forbids_all {
+        "its spec allows no disruption".into()
+    } else if budget.sync_failed || budget.expected == 0 {
+        "Kubernetes cannot work out how many pods it should have".into()
+    } else {
+        format!("it requires {} healthy out of {}", budget.desired, budget.expected)
+    }
+}
+
+/// Nothing if they can all go at once.
+fn pacing(budget: &Budget, group: &Group) -> Option<String> {
+    let at_once =
+        usize::try_from(budget.allowed).ok().filter(|it| (1..group.len()).contains(it))?;
+    Some(format!(
+        "lets {} leave {at_once} at a time: {} rounds, with a wait for ready replacements between",
+        pods_in(group),
+        group.len().div_ceil(at_once),
+    ))
+}
+
+fn fate_if_held(group: &Group, options: &Options) -> &'static str {
+    let spared = group.iter().filter(|pod| pod.verdict.handling.evict_only).count();
+    if !options.last_call || spared == group.len() {
+        "A pod still held goes down with the machine."
+    } else if spared == 0 {
+        "A pod still held is deleted at last call."
+    } else {
+        "A pod still held is deleted at last call or, if evict-only, goes down with the machine."
+    }
+}
+
+fn of_replicas<'a>(
+    pods: &[PodPlan<'a>],
+    census: &HashMap<Workload<'a>, Replicas>,
+) -> Vec<Risk<'a>> {
+    // Pods that stay count too, since they end with the machine.
+    let here = workload::census(pods.iter().map(|it| it.pod));
+    let of_group = |(workload, group): (Workload<'a>, Vec<&PodPlan<'a>>)| {
+        let (here, all) = (*here.get(&workload)?, *census.get(&workload)?);
+        let (kind, claim) = match all.placed {
+            _ if !here.are_the_last_of(all) => return None,
+            1 => (RiskKind::SingleReplica, "its only replica".into()),
+            n if n == here.placed => (RiskKind::AllReplicasHere, format!("all {n} replicas")),
+            n => (RiskKind::AllReplicasHere, format!("every ready replica ({} of {n})", all.ready)),
+        };
+        Some(risk(kind, &group, format!("{workload} has {claim} on this node.")))
+    };
+    let groups = groups(pods, |it| is_replica(it.pod).then(|| Workload::of(it.pod)));
+    groups.into_iter().filter_map(of_group).collect()
+}
+
+fn of_grace<'a>(pods: &[PodPlan<'a>], options: &Options) -> Vec<Risk<'a>> {
+    let window = options.deadline.as_secs();
+    let groups = groups(pods, |it| {
+        let shortened = options.last_call && !it.verdict.handling.evict_only;
+        (it.ruling.is_some() && it.grace > window).then(|| (Workload::of(it.pod), shortened))
+    });
+    let of_group = |((workload, shortened), group): ((Workload, bool), Vec<&PodPlan<'a>>)| {
+        let longest = group.iter().map(|pod| pod.grace).max().unwrap_or_default();
+        let fate = if shortened {
+            "Its grace period is shortened to fit"
+        } else {
+            "The machine may go while it is still stopping"
+        };
+        let message =
+            format!("{workload} may take {longest} s to stop, and has {window} s. {fate}.");
+        risk(RiskKind::GraceTooLong, &group, message)
+    };
+    groups.into_iter().map(of_group).collect()
+}
+
+fn of_protection<'a>(pods: &[PodPlan<'a>]) -> Vec<Risk<'a>> {
+    let of_group = |(workload, group): (Workload, Vec<&PodPlan<'a>>)| {
+        let held = pods_in(&group);
+        let message =
+            format!("The settings keep {held} of {workload} here, to go down with the machine.");
+        risk(RiskKind::ProtectedPod, &group, message)
+    };
+    let groups = groups(pods, |it| it.is_protected().then(|| Workload::of(it.pod)));
+    groups.into_iter().map(of_group).collect()
+}
+
+fn pods_in(group: &Group) -> String {
+    count(group.len(), "pod")
+}

@@ -1,0 +1,221 @@
+//! Elects one of the replicas to act.
+//!
+//! A Lease's age is judged by how long this process has seen it unchanged, so clocks need not agree.
+
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{Api, ApiError, wire};
+use crate::util::outage::{Dependency, Outage};
+use crate::util::retry::Backoff;
+
+/// A standby takes over this long after the last renewal that it saw.
+const DURATION_SECONDS: i32 = 10;
+/// A leader that cannot renew for this long stops, well before a standby starts.
+const RENEW_WITHIN: Duration = Duration::from_secs(8);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// Sets how soon a standby notices a Lease that was given up.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// One call that hangs must leave time for another.
+const TRY_TIMEOUT: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Holder {
+    Us,
+    Other(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Loss {
+    #[error("{0} holds the Lease now")]
+    Taken(String),
+    #[error("the Lease could not be renewed in time")]
+    Lapsed,
+}
+
+pub struct Elector {
+    api: Api,
+    namespace: String,
+    name: String,
+    identity: String,
+    /// The Lease as last seen, and since when it has been so.
+    seen: Option<(Lease, Instant)>,
+    /// When our last successful write was sent.
+    renewed: Instant,
+    outage: Outage,
+}
+
+impl Elector {
+    pub fn new(api: Api, namespace: String, name: String, identity: String) -> Self {
+        Self {
+            api,
+            namespace,
+            name,
+            identity,
+            seen: None,
+            renewed: Instant::now(),
+            outage: Outage::new("updating the Lease").of(Dependency::Api),
+        }
+    }
+
+    /// Returns once the Lease is ours, and until then tells `standing_by` who holds it.
+    pub async fn acquire(&mut self, mut standing_by: impl FnMut(&str)) {
+        let mut backoff = Backoff::default();
+        loop {
+            let pause = match self.bid().await {
+                Some(Holder::Us) => return,
+                Some(Holder::Other(holder)) => {
+                    standing_by(&holder);
+                    backoff.reset();
+                    LOOK_EVERY
+                }
+                None => backoff.fail(),
+            };
+            sleep(pause).await;
+        }
+    }
+
+    /// Renews the Lease for as long as it can.
+    pub async fn hold(&mut self) -> Loss {
+        let mut pause = RENEW_EVERY;
+        loop {
+            let lapses = self.renewed + RENEW_WITHIN;
+            let renew = async {
+                sleep(pause).await;
+                self.bid().await
+            };
+            pause = match timeout_at(lapses, renew).await {
+                Ok(Some(Holder::Us)) => RENEW_EVERY,
+                Ok(Some(Holder::Other(holder))) => return Loss::Taken(holder),
+                Ok(None) => LOOK_EVERY.mul_f64(0.5 + fastrand::f64() / 2.0),
+                Err(_) => return Loss::Lapsed,
+            };
+        }
+    }
+
+    /// Lets a standby take over at once. If this fails, it does so when the Lease runs out.
+    pub async fn release(&mut self) {
+        let release = async {
+            loop {
+                let mut lease = self.read().await?;
+                let spec = lease.spec.get_or_insert_default();
+                if spec.holder_identity.take_if(|holder| *holder == self.identity).is_none() {
+                    return Ok(());
+                }
+                match self.write(&lease).await {
+                    // Our own last renewal may land just now.
+                    Err(error) if error.code() == Some(409) => {}
+                    result => return result.map(drop),
+                }
+            }
+        };
+        let _ = timeout(RELEASE_TIMEOUT, release).await;
+    }
+
+    /// Takes or renews the Lease if it may. Nothing means that there was no clear answer.
+    async fn bid(&mut self) -> Option<Holder> {
+        let timed_out = || Err(ApiError::Unreachable("timed out".into()));
+        match timeout(TRY_TIMEOUT, self.try_bid()).await.unwrap_or_else(|_| timed_out()) {
+            Ok(holder) => {
+                self.outage.recovered();
+                Some(holder)
+            }
+            Err(error) => {
+                // Losing a race is no outage.
+                if error.code() != Some(409) {
+                    self.outage.failed(&error, Timestamp::now());
+                }
+                None
+            }
+        }
+    }
+
+    async fn try_bid(&mut self) -> Result<Holder, ApiError> {
+        let mut lease = self.read().await?;
+        let since = self
+            .seen
+            .take()
+            .filter(|(seen, _)| seen.spec == lease.spec)
+            .map_or_else(Instant::now, |(_, since)| since);
+        self.seen = Some((lease.clone(), since));
+        let spec = lease.spec.get_or_insert_default();
+        if let Some(holder) = rival(spec, &self.identity, since.elapsed()) {
+            return Ok(Holder::Other(holder.into()));
+        }
+        let (sent, now) = (Instant::now(), MicroTime(k8s_openapi::jiff::Timestamp::now()));
+        if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.acquire_time = Some(now.clone());
+        }
+        (spec.renew_time, spec.lease_duration_seconds) = (Some(now), Some(DURATION_SECONDS));
+        self.write(&lease).await?;
+        self.renewed = sent;
+        Ok(Holder::Us)
+    }
+
+    fn collection(&self) -> String {
+        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace)
+    }
+
+    /// A blank Lease if there is none yet.
+    async fn read(&self) -> Result<Lease, ApiError> {
+        match self.api.get(&format!("{}/{}", self.collection(), self.name)).await {
+            Err(error) if error.is_not_found() => {
+                let mut lease = Lease::default();
+                lease.metadata.name = Some(self.name.clone());
+                Ok(lease)
+            }
+            body => wire::read(&body?),
+        }
+    }
+
+    /// Fails with a conflict if another replica wrote first.
+    async fn write(&self, lease: &Lease) -> Result<Vec<u8>, ApiError> {
+        let (method, path) = match lease.metadata.resource_version {
+            Some(_) => (Method::PUT, format!("{}/{}", self.collection(), self.name)),
+            None => (Method::POST, self.collection()),
+        };
+        self.api.send(method, &path, &json!(lease)).await
+    }
+}
+
+/// Who else holds a Lease that has been unchanged for so long. A restart under the same name does not wait.
+fn rival<'a>(spec: &'a LeaseSpec, identity: &str, unchanged_for: Duration) -> Option<&'a str> {
+    let lasts = Duration::from_secs(
+        spec.lease_duration_seconds.unwrap_or(DURATION_SECONDS).max(0).unsigned_abs().into(),
+    );
+    spec.holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty() && *holder != identity && unchanged_for < lasts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_is_free_when_released_run_out_or_our_own() {
+        for (holder, unchanged_for, expected) in [
+            (Some("b"), 9, Some("b")),
+            (Some("b"), 10, None),
+            (Some("a"), 0, None),
+            (Some(""), 0, None),
+            (None, 0, None),
+        ] {
+            let spec = LeaseSpec {
+                holder_identity: holder.map(Into::into),
+                lease_duration_seconds: Some(10),
+                ..LeaseSpec::default()
+            };
+            assert_eq!(rival(&spec, "a", Duration::from_secs(unchanged_for)), expected);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The few calls that Lifeboat makes to the Kubernetes API.
+
+pub mod access;
+mod api;
+mod dry_run;
+mod error;
+mod events;
+mod follow;
+mod lease;
+mod survey;
+mod wire;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+pub use api::{Api, ConnectError, without_secrets};
+pub use dry_run::DryRun;
+pub use error::{ApiError, Refusal};
+pub use follow::{ListWatch, Renewal, WatchEvent, Watcher};
+pub use lease::Elector;
+pub use survey::Filter;
+
+use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Version};
+
+/// Which objects a list or a watch covers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    All,
+    /// The Node of this name, or the pods on it.
+    Node(String),
+    /// Those that have a label with this key.
+    Labelled(&'static str),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Freshness {
+    /// From the API server's cache, in one piece, and no older than this (0 is any age).
+    Cached(Version),
+    /// A consistent read, which may cost etcd a scan.
+    Latest { limit: Option<u32> },
+    /// The next page of a consistent read.
+    Continued { limit: u32, token: String },
+}
+
+#[derive(Clone, Debug)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub version: Version,
+    pub next: Option<String>,
+    /// On later pages. The server counts them only in a list with no selector.
+    pub remaining: usize,
+}
+
+/// One watch event, with the version that it brings the watch to.
+#[derive(Clone, Debug)]
+pub enum Change<T> {
+    Put(T, Version),
+    Removed(T, Version),
+    Bookmark(Version),
+}
+
+impl<T> Change<T> {
+    pub fn version(&self) -> Version {
+        match self {
+            Self::Put(_, version) | Self::Removed(_, version) | Self::Bookmark(version) => *version,
+        }
+    }
+}
+
+pub type Changes<T> = BoxStream<'static, Result<Change<T>, ApiError>>;
+
+/// Lists and watches one kind of object.
+#[async_trait]
+pub trait Watchable<T>: Send + Sync {
+    async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError>;
+    /// The server ends the stream after `span`; the caller opens the next one.
+    async fn watch(
+        &self,
+        scope: &Scope,
+        after: Version,
+        span: Duration,
+    ) -> Result<Changes<T>, ApiError>;
+}
+
+/// Every call has a timeout and is made once. Retries belong to the caller, who knows the deadline.
+#[async_trait]
+pub trait Cluster:
+    Watchable<Node> + Watchable<Pod> + Watchable<Budget> + Watchable<Attachment>
+{
+    async fn get_node(&self, name: &str) -> Result<Node, ApiError>;
+    async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<Node, ApiError>;
+    /// The PersistentVolume that a claim is bound to.
+    async fn volume_of(&self, claim: &Claim) -> Result<Option<String>, ApiError>;
+    /// `grace` is in seconds; without it the pod's own applies.
+    async fn evict(&self, pod: &Pod, grace: Option<u32>) -> Result<(), ApiError>;
+    /// Deletes past any budget.
+    async fn delete(&self, pod: &Pod, grace: Option<u32>) -> Result<(), ApiError>;
+    /// Sets the `DisruptionTarget` condition, as an eviction would.
+    async fn mark_disrupted(&self, pod: &Pod) -> Result<(), ApiError>;
+}

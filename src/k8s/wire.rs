@@ -1,0 +1,423 @@
+//! Reads API objects straight into their slim forms, skipping the fields that are not used.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::error::Status;
+use super::{ApiError, Change, Page};
+
+use crate::model::{
+    Attachment, Budget, Claim, Node, Owner, Pod, PodName, PodPhase, Taint, Version, requirements,
+};
+
+/// A slim object and where the API keeps it.
+pub trait Wire: Send + Sized + 'static {
+    const COLLECTION: &str;
+    /// The field that [`super::Scope::Node`] selects on.
+    const NODE_FIELD: &str = "spec.nodeName";
+    type Spec: DeserializeOwned + Default;
+    type Status: DeserializeOwned + Default;
+
+    fn build(meta: Meta, spec: Self::Spec, status: Self::Status) -> Self;
+}
+
+pub fn object<T: Wire>(body: &[u8]) -> Result<T, ApiError> {
+    Ok(read::<Object<T>>(body)?.build())
+}
+
+pub fn page<T: Wire>(body: &[u8]) -> Result<Page<T>, ApiError> {
+    #[derive(Deserialize)]
+    #[serde(bound = "")]
+    struct List<T: Wire> {
+        metadata: Meta,
+        items: Option<Vec<Object<T>>>,
+    }
+    let list: List<T> = read(body)?;
+    Ok(Page {
+        items: list.items.into_iter().flatten().map(Object::build).collect(),
+        version: list.metadata.resource_version,
+        next: list.metadata.r#continue.filter(|token| !token.is_empty()),
+        remaining: list.metadata.remaining_item_count,
+    })
+}
+
+/// One line of a watch.
+pub fn change<T: Wire>(line: &[u8]) -> Result<Change<T>, ApiError> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let line: Line = read(line)?;
+    let body = line.object.get().as_bytes();
+    if line.r#type == "ERROR" {
+        return Err(ApiError::Refused(read::<Status>(body)?.into()));
+    }
+    let object: Object<T> = read(body)?;
+    let version = object.metadata.resource_version;
+    Ok(match line.r#type {
+        "ADDED" | "MODIFIED" => Change::Put(object.build(), version),
+        "DELETED" => Change::Removed(object.build(), version),
+        _ => Change::Bookmark(version),
+    })
+}
+
+pub fn read<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| ApiError::Unreadable(error.to_string()))
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "")]
+struct Object<T: Wire> {
+    metadata: Meta,
+    spec: Option<T::Spec>,
+    status: Option<T::Status>,
+}
+
+impl<T: Wire> Object<T> {
+    fn build(self) -> T {
+        T::build(self.metadata, self.spec.unwrap_or_default(), self.status.unwrap_or_default())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    name: String,
+    namespace: String,
+    uid: String,
+    #[serde(deserialize_with = "version")]
+    resource_version: Version,
+    generation: i64,
+    deletion_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "or_default")]
+    labels: BTreeMap<String, String>,
+    annotations: Annotations,
+    owner_references: Vec<OwnerReference>,
+    r#continue: Option<String>,
+    remaining_item_count: usize,
+}
+
+fn version<'de, D: Deserializer<'de>>(input: D) -> Result<Version, D::Error> {
+    String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+}
+
+/// For fields that a drain can do without.
+fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    input: D,
+) -> Result<T, D::Error> {
+    Ok(serde_json::from_str(<&RawValue>::deserialize(input)?.get()).unwrap_or_default())
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "lifeboat/case")]
+    record: Option<String>,
+    #[serde(rename = "lifeboat/ignore-advisories")]
+    ignore_advisories: Option<String>,
+    #[serde(rename = "lifeboat/drain")]
+    drain: Option<String>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    safe_to_evict: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
+    safe_volumes: Option<String>,
+}
+
+impl Annotations {
+    /// A value that is not understood protects the pod.
+    fn allow_eviction(&self) -> Option<bool> {
+        let is = |text: &str, word: &str| text.trim().eq_ignore_ascii_case(word);
+        if self.do_not_disrupt.as_deref().is_some_and(|text| !is(text, "false")) {
+            return Some(false);
+        }
+        self.safe_to_evict.as_deref().map(|text| is(text, "true"))
+    }
+
+    fn allow_losing(&self, volume: &str) -> bool {
+        let mut names = self.safe_volumes.iter().flat_map(|names| names.split(','));
+        names.any(|name| name.trim() == volume)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnerReference {
+    kind: String,
+    name: String,
+    controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+fn is_ready(conditions: &[Condition]) -> bool {
+    conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    conditions: Vec<Condition>,
+    node_info: NodeInfo,
+    volumes_attached: Option<Vec<IgnoredAny>>,
+    volumes_in_use: Option<Vec<IgnoredAny>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+impl Wire for Node {
+    const COLLECTION: &str = "/api/v1/nodes";
+    const NODE_FIELD: &str = "metadata.name";
+    type Spec = NodeSpec;
+    type Status = NodeStatus;
+
+    fn build(meta: Meta, spec: NodeSpec, status: NodeStatus) -> Self {
+        Self {
+            name: meta.name,
+            uid: meta.uid,
+            version: meta.resource_version,
+            provider_id: spec.provider_id,
+            boot_id: status.node_info.boot_id,
+            ready: is_ready(&status.conditions),
+            has_volumes: [status.volumes_attached, status.volumes_in_use]
+                .iter()
+                .flatten()
+                .any(|volumes| !volumes.is_empty()),
+            unschedulable: spec.unschedulable,
+            taints: spec.taints,
+            labels: meta.labels.into_iter().collect(),
+            record: meta.annotations.record,
+            ignores_advisories: meta
+                .annotations
+                .ignore_advisories
+                .is_some_and(|value| value.eq_ignore_ascii_case("true")),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    node_name: String,
+    priority: i32,
+    termination_grace_period_seconds: Option<i64>,
+    volumes: Vec<Volume>,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    empty_dir: Option<EmptyDir>,
+    #[serde(default)]
+    name: String,
+    persistent_volume_claim: Option<ClaimSource>,
+    ephemeral: Option<IgnoredAny>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EmptyDir {
+    /// Empty for the node's disk.
+    medium: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    effect: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct PodStatus {
+    phase: PodPhase,
+    conditions: Vec<Condition>,
+}
+
+impl Wire for Pod {
+    const COLLECTION: &str = "/api/v1/pods";
+    type Spec = PodSpec;
+    type Status = PodStatus;
+
+    fn build(meta: Meta, spec: PodSpec, status: PodStatus) -> Self {
+        let controller = meta.owner_references.into_iter().find(|owner| owner.controller);
+        let grace = spec.termination_grace_period_seconds.unwrap_or(30);
+        let claim = |volume: &Volume| match &volume.persistent_volume_claim {
+            Some(source) => Some(source.claim_name.clone()),
+            None => volume.ephemeral.map(|_| format!("{}-{}", meta.name, volume.name)),
+        };
+        let claims = spec.volumes.iter().filter_map(claim);
+        let claims: Vec<_> =
+            claims.map(|name| Claim { namespace: meta.namespace.clone(), name }).collect();
+        let holds_data = |volume: &Volume| {
+            volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.is_empty())
+                && !meta.annotations.allow_losing(&volume.name)
+        };
+        Self {
+            has_local_data: spec.volumes.iter().any(holds_data),
+            safe_to_evict: meta.annotations.allow_eviction(),
+            name: PodName { namespace: meta.namespace, name: meta.name },
+            uid: meta.uid,
+            version: meta.resource_version,
+            node: spec.node_name,
+            labels: meta.labels.into_iter().collect(),
+            controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name }),
+            mirror: meta.annotations.mirror.is_some(),
+            phase: status.phase,
+            ready: is_ready(&status.conditions),
+            priority: spec.priority,
+            grace: grace.max(0).try_into().unwrap_or(u32::MAX),
+            gone_by: meta.deletion_timestamp,
+            has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+            has_persistent_volume: !claims.is_empty()
+                || spec.volumes.iter().any(|volume| volume.aws_elastic_block_store.is_some()),
+            claims,
+            tolerated: spec
+                .tolerations
+                .into_iter()
+                .filter(|toleration| matches!(&*toleration.effect, "" | "NoSchedule"))
+                .map(|toleration| toleration.key)
+                .collect(),
+            drain_annotation: meta.annotations.drain.filter(|text| !text.trim().is_empty()),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetSpec {
+    selector: Option<LabelSelector>,
+    min_available: Value,
+    max_unavailable: Value,
+    unhealthy_pod_eviction_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    observed_generation: i64,
+    disruptions_allowed: i32,
+    current_healthy: i32,
+    desired_healthy: i32,
+    expected_pods: i32,
+    disrupted_pods: Option<BTreeMap<String, IgnoredAny>>,
+    conditions: Option<Vec<BudgetCondition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BudgetCondition {
+    reason: String,
+}
+
+impl Wire for Budget {
+    const COLLECTION: &str = "/apis/policy/v1/poddisruptionbudgets";
+    type Spec = BudgetSpec;
+    type Status = BudgetStatus;
+
+    fn build(meta: Meta, spec: BudgetSpec, status: BudgetStatus) -> Self {
+        Self {
+            namespace: meta.namespace,
+            name: meta.name,
+            version: meta.resource_version,
+            selector: spec.selector.and_then(requirements),
+            stale: status.observed_generation < meta.generation,
+            allowed: status.disruptions_allowed,
+            healthy: status.current_healthy,
+            desired: status.desired_healthy,
+            expected: status.expected_pods,
+            pending: status.disrupted_pods.map_or(0, |pods| pods.len()),
+            frees_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+            forbids_all: spec.max_unavailable == 0
+                || spec.max_unavailable == "0%"
+                || spec.min_available == "100%",
+            sync_failed: status.conditions.iter().flatten().any(|it| it.reason == "SyncFailed"),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentSpec {
+    node_name: String,
+    source: AttachmentSource,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AttachmentSource {
+    persistent_volume_name: String,
+}
+
+impl Wire for Attachment {
+    const COLLECTION: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+    type Spec = AttachmentSpec;
+    type Status = IgnoredAny;
+
+    fn build(meta: Meta, spec: AttachmentSpec, _: IgnoredAny) -> Self {
+        Self { name: meta.name, node: spec.node_name, volume: spec.source.persistent_volume_name }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_with_unreadable_labels_is_still_a_node() {
+        let body = br#"{"metadata":{"name":"a","resourceVersion":"7","labels":{"x":1}},"spec":{"unschedulable":true}}"#;
+        let node: Node = object(body).unwrap();
+        assert_eq!((node.version, node.unschedulable, node.labels.iter().count()), (7, true, 0));
+    }
+
+    #[test]
+    fn a_watch_reports_expiry_inside_the_stream() {
+        let line = br#"{"type":"ERROR","object":{"kind":"Status","metadata":{},"status":"Failure","code":410}}"#;
+        assert_eq!(change::<Pod>(line).unwrap_err().code(), Some(410));
+    }
+
+    #[test]
+    fn a_bookmark_is_read_despite_its_null_fields() {
+        let line = br#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"9","creationTimestamp":null},
+            "spec":{"containers":null},"status":{}}}"#;
+        assert!(matches!(change::<Pod>(line), Ok(Change::Bookmark(9))));
+    }
+}

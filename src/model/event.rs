@@ -1,0 +1,241 @@
+//! The vocabulary that monitors speak: plain data about what will happen to a machine.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// What a monitor tells the store about one instance.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Signal {
+    /// All that IMDS now says about one kind. Sent for the first good reply, then on each change.
+    Listed {
+        kind: Kind,
+        /// The events in force.
+        active: Vec<Event>,
+        /// The ids of events that IMDS says are cancelled or complete.
+        over: Vec<String>,
+    },
+    /// One event from the queue, which may be a repeat.
+    Raised(Event),
+    /// The queue says that this maintenance is cancelled or complete.
+    Withdrawn(Event),
+    /// The instance last started at this time, so older events are about an earlier life.
+    Started(Timestamp),
+    /// Only reports use it.
+    Described(Box<Machine>),
+}
+
+/// What IMDS or EC2 says about an instance. What is not known is empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Machine {
+    pub instance_id: String,
+    pub instance_type: String,
+    /// `spot` or `on-demand`.
+    pub life_cycle: String,
+    pub account_id: String,
+    pub region: String,
+    pub zone: String,
+    pub group: String,
+    pub local_hostname: String,
+    pub local_ip: String,
+    pub public_hostname: String,
+    pub public_ip: String,
+}
+
+/// What a queue message says about one instance.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub instance: String,
+    pub about: About,
+    /// Auto Scaling sent it to our queue itself or through SNS, and not by way of EventBridge.
+    pub direct: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum About {
+    Signal(Signal),
+    Launch(Launch),
+}
+
+/// Auto Scaling waits for word that a new or returning instance is ready.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub hook: Hook,
+    pub time: Timestamp,
+    pub into_warm_pool: bool,
+}
+
+/// One lifecycle action.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hook {
+    pub group: String,
+    pub name: String,
+    pub token: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<HookOutcome>,
+    /// Another program is to complete it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub foreign: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HookOutcome {
+    Completed,
+    /// Its time ran out first.
+    Expired,
+    /// Auto Scaling no longer knows it.
+    Gone,
+}
+
+/// One announcement of an interruption. It is stored in the Node record, so its serialized form
+/// is a released format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    /// The same id that aws-node-termination-handler gives it.
+    pub id: String,
+    pub kind: Kind,
+    pub source: Channel,
+    /// The spot action, the maintenance code, or the target or instance state, as AWS spells it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub code: String,
+    /// The time that the announcement carries, or when it was first seen if it has none.
+    pub time: Timestamp,
+    /// When the machine goes; for maintenance, when the window opens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    /// When a maintenance window closes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window_end: Option<Timestamp>,
+    #[serde(default)]
+    pub description: String,
+    /// The Health event's ARN, which its updates share although each has its own id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub series: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook: Option<Hook>,
+    /// EC2 has just confirmed that the machine is off. A record is never trusted to say so.
+    #[serde(skip)]
+    pub confirmed_off: bool,
+    /// Its deadline justifies no force: EC2 or IMDS contradicts it, or only a record says so.
+    #[serde(skip)]
+    pub doubted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Spot,
+    /// The instance's capacity reservation or block is being taken back.
+    CapacityReservation,
+    /// The machine is stopping, or has stopped.
+    StateChange,
+    /// Auto Scaling is taking the instance out of service.
+    ScaleIn,
+    Maintenance,
+    Rebalance,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Channel {
+    Imds,
+    Queue,
+}
+
+/// How surely, and how soon, the machine goes. Ordered from weakest to strongest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    /// It may stay for weeks, or for good.
+    Advisory,
+    /// It is going, but can be waited for.
+    Ending,
+    /// Nothing can move its deadline.
+    Urgent,
+}
+
+impl Event {
+    /// An event with none of the optional parts.
+    pub fn new(id: String, kind: Kind, source: Channel, time: Timestamp) -> Self {
+        Self {
+            id,
+            kind,
+            source,
+            code: String::new(),
+            time,
+            deadline: None,
+            window_end: None,
+            description: String::new(),
+            series: None,
+            hook: None,
+            confirmed_off: false,
+            doubted: false,
+        }
+    }
+
+    /// Whether the two announce the same thing. Only maintenance and hooks come several at a time.
+    pub fn is_about(&self, other: &Self) -> bool {
+        let identity = |event: &Self| match (&event.hook, event.kind) {
+            (Some(hook), _) => Some(hook.token.clone()),
+            (None, Kind::Maintenance) => Some(event.series.as_ref().unwrap_or(&event.id).clone()),
+            (None, _) => None,
+        };
+        (self.kind, self.source) == (other.kind, other.source) && identity(self) == identity(other)
+    }
+
+    /// Its hook is ours, and still waits for an outcome.
+    pub fn awaits_completion(&self) -> bool {
+        self.hook.as_ref().is_some_and(|hook| hook.outcome.is_none() && !hook.foreign)
+    }
+
+    /// Whether IMDS's code for this maintenance means a reboot, a stop or a retirement.
+    pub fn restarts_machine(&self) -> bool {
+        let codes = ["instance-stop", "instance-retirement", "instance-reboot", "system-reboot"];
+        self.kind == Kind::Maintenance && codes.contains(&self.code.as_str())
+    }
+
+    pub fn says_machine_is_off(&self) -> bool {
+        self.kind == Kind::StateChange && is_off(&self.code)
+    }
+}
+
+/// Whether an instance in this EC2 state can no longer write to its volumes.
+pub fn is_off(state: &str) -> bool {
+    matches!(state, "stopped" | "terminated")
+}
+
+impl Kind {
+    pub fn strength(self) -> Strength {
+        match self {
+            Self::Spot | Self::CapacityReservation | Self::StateChange => Strength::Urgent,
+            Self::ScaleIn => Strength::Ending,
+            Self::Maintenance | Self::Rebalance => Strength::Advisory,
+        }
+    }
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Spot => "spot",
+            Self::CapacityReservation => "capacity-reservation",
+            Self::StateChange => "state-change",
+            Self::ScaleIn => "scale-in",
+            Self::Maintenance => "maintenance",
+            Self::Rebalance => "rebalance",
+        }
+    }
+}
+
+/// The id of the one [`Kind::ScaleIn`] event that IMDS can list: a standing state is one event.
+pub const TARGET_STATE_ID: &str = "target-lifecycle-state-terminated";
+
+#[cfg(test)]
+impl Event {
+    /// An IMDS event seen at [`crate::util::clock::at`]`(0)`, with a deadline so many seconds later.
+    pub fn example(kind: Kind, id: &str, deadline: Option<i64>) -> Self {
+        Self {
+            code: if kind == Kind::Maintenance { "system-reboot" } else { "" }.into(),
+            deadline: deadline.map(crate::util::clock::at),
+            ..Self::new(id.into(), kind, Channel::Imds, crate::util::clock::at(0))
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! What a case asks of its drain.
+
+use jiff::Timestamp;
+
+/// What holds for one drain. A stronger signal changes it in flight.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DrainTerms {
+    pub urgent: bool,
+    /// When the machine is expected to go.
+    pub deadline: Option<Timestamp>,
+    /// The deadline, if any, for which budgets may be bypassed and grace periods shortened.
+    pub last_call: Option<Timestamp>,
+    /// If the deadline is a lifecycle hook's, when half of the hook's time has passed.
+    pub halfway: Option<Timestamp>,
+    /// The machine may never go, so pods whose work or data would be lost stay.
+    pub spares: bool,
+    pub kubelet: Kubelet,
+}
+
+/// Whether anything on the node will confirm that a pod has stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Kubelet {
+    #[default]
+    Ready,
+    Silent,
+    /// The machine is off, so its pods have stopped.
+    Off,
+}

@@ -1,0 +1,10 @@
+//! Small parts that know nothing of Kubernetes or AWS.
+
+#[cfg(test)]
+pub mod captured_log;
+pub mod clock;
+pub mod outage;
+pub mod rate;
+pub mod retry;
+pub mod text;
+pub mod timers;
