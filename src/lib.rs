@@ -9,17 +9,16 @@ mod aws;
 mod cli;
 mod config;
 mod drain;
-mod fleet;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod handler;
 mod k8s;
 mod model;
 mod monitor;
-mod node_mode;
 mod report;
 #[cfg(test)]
 mod sim;
+mod steps;
 mod store;
 mod util;
 

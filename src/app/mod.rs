@@ -1,26 +1,35 @@
-//! Wires the parts together and runs them until asked to stop.
+//! Builds the handler that the settings ask for, and runs it until asked to stop.
 
-mod node;
+mod election;
 pub mod options;
-mod queue;
+pub mod parts;
 mod shutdown;
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use shutdown::Shutdown;
-use tracing::warn;
+use jiff::Timestamp;
+use tracing::{info, warn};
 
+use self::parts::Parts;
+use self::shutdown::Shutdown;
+use crate::aws;
 use crate::config::Settings;
-use crate::handler::Stopped;
-use crate::k8s::access::{AccessError, Permission};
-use crate::k8s::{Api, Cluster, ConnectError, DryRun};
+use crate::handler::{Handler, NodeScope, Setup};
+use crate::k8s::{AccessError, Api, Cluster, ConnectError, DryRun, Elector};
+use crate::model::{Node, Process};
 use crate::monitor::imds;
 use crate::report::Reporter;
+use crate::steps::Step;
+use crate::util::clock::{Clock, Saturating};
+use crate::util::outage::{Dependency, Outages};
+use crate::util::retry::Retry;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Aws(#[from] crate::aws::SetupError),
+    Aws(#[from] aws::SetupError),
     #[error("cannot listen for signals: {0}")]
     Signals(std::io::Error),
     #[error("cannot start the metrics and probe servers: {0}")]
@@ -33,48 +42,107 @@ pub enum Error {
     Imds(#[from] imds::SetupError),
     #[error(transparent)]
     Report(#[from] crate::report::SetupError),
-    #[error(transparent)]
-    Stopped(#[from] Stopped),
 }
 
 pub async fn run(settings: Settings) -> Result<(), Error> {
     let mut shutdown = Shutdown::listen(settings.shutdown_grace_period).map_err(Error::Signals)?;
     let reporter = Reporter::new(&settings)?;
     crate::report::serve(&reporter, &settings).map_err(Error::Monitoring)?;
-    let outcome = if settings.queue.enabled {
-        queue::run(&settings, &reporter, &mut shutdown).await
-    } else {
-        node::run(&settings, &reporter, &mut shutdown).await
+    let (api, setup) = tokio::select! {
+        started = start(&settings, &reporter) => started?,
+        () = shutdown.requested() => return Ok(()),
     };
+    reporter.started();
+    if let Some(((namespace, name), identity)) = options::lease(&settings).zip(settings.pod_name) {
+        let elector = Elector::new(api, &namespace, name, identity);
+        election::take_turns(elector, setup, &reporter, &mut shutdown).await;
+    } else {
+        reporter.lead();
+        let mut handler = Handler::new(setup);
+        shutdown.drive(&mut handler).await;
+        handler.stand_down().await;
+    }
     tokio::select! {
         () = reporter.flush() => {}
         () = shutdown.requested() => {}
     }
-    outcome
+    Ok(())
 }
 
-/// The API server, and the view of it through which all work goes.
-async fn connect(
-    settings: &Settings,
-    reporter: &Reporter,
-) -> Result<(Api, Arc<dyn Cluster>), Error> {
-    let api =
-        Api::connect(settings.kubernetes.host.as_deref().zip(settings.kubernetes.port)).await?;
-    api.require(options::needs(settings).permissions()).await?;
+async fn start(settings: &Settings, reporter: &Arc<Reporter>) -> Result<(Api, Setup), Error> {
+    let aws = match settings.queue.enabled {
+        true => Some(aws::connect(options::aws(settings)).await?),
+        false => None,
+    };
+    let parts = Parts::assemble(settings, aws.as_ref())?;
+    let (address, outages) =
+        (settings.kubernetes.host.as_deref().zip(settings.kubernetes.port), &reporter.outages);
+    let api = Api::connect(address, outages.clone()).await?;
+    let required = parts.needs(settings).rbac.into_iter().filter(|need| need.cost.is_none());
+    api.require(required.map(|need| need.right).collect()).await?;
     reporter.connected(&api);
+
+    let Parts { monitors, mut steps, hooks, intake } = parts;
+    for list in [&mut steps.after_drain, &mut steps.before_out_of_service] {
+        *list = allowed(std::mem::take(list), &api).await;
+    }
     let real = Arc::new(api.clone());
-    Ok((api, if settings.dry_run { Arc::new(DryRun::new(real)) } else { real }))
+    let cluster: Arc<dyn Cluster> =
+        if settings.dry_run { Arc::new(DryRun::new(real)) } else { real };
+    let (version, dry_run) = (env!("CARGO_PKG_VERSION"), settings.dry_run);
+    let (scope, booted_at) = if let Some(aws) = aws {
+        info!(version, region = aws.region, dry_run, "starting in queue mode");
+        (NodeScope::All, None)
+    } else {
+        let name = settings.node_name.clone();
+        info!(version, node = name, dry_run, "starting in node mode");
+        let node = own_node(&*cluster, &name, outages).await.map(Box::new);
+        (NodeScope::Own { name, node }, booted_at(settings.imds.uptime_file.as_deref()))
+    };
+    let process =
+        Process { clock: Clock::System, listener: reporter.clone(), outages: outages.clone() };
+    let options = options::handler(settings, booted_at);
+    Ok((api, Setup { process, cluster, scope, options, monitors, steps, hooks, intake }))
 }
 
-/// The out-of-service taint works without this right, from the Node's status alone.
-async fn may_watch_attachments(api: &Api, settings: &Settings) -> bool {
-    for verb in ["list", "watch"].into_iter().filter(|_| settings.marks.out_of_service_taint) {
-        let (group, resource) = ("storage.k8s.io", "volumeattachments");
-        let permission = Permission { verb, group, resource, namespace: None, name: None };
-        if api.is_allowed(&permission).await == Ok(false) {
-            warn!(%permission, "not allowed, so only the Node's status says when volumes detach");
-            return false;
+/// Leaves out, with a warning, each step that lacks a right which Lifeboat can do without.
+async fn allowed(steps: Vec<Arc<dyn Step>>, api: &Api) -> Vec<Arc<dyn Step>> {
+    let mut allowed = Vec::new();
+    'steps: for step in steps {
+        for need in step.needs().rbac {
+            if let Some(cost) = need.cost
+                && api.is_allowed(&need.right).await == Ok(false)
+            {
+                warn!("{} is not allowed, so {cost}", need.right);
+                continue 'steps;
+            }
         }
+        allowed.push(step);
     }
-    true
+    allowed
+}
+
+/// Waits out an outage, because the Node may hold a case to resume.
+async fn own_node(cluster: &dyn Cluster, name: &str, outages: &Outages) -> Option<Node> {
+    let read = async || match cluster.get_node(name).await {
+        Err(error) if error.is_not_found() => {
+            warn!(node = name, "there is no such Node; check NODE_NAME");
+            Ok(None)
+        }
+        result => result.map(Some),
+    };
+    Retry::new(outages, "reading the Node").of(Dependency::API).until_ok(read).await
+}
+
+/// A container's `/proc/uptime` is the machine's, so no host path is needed.
+fn booted_at(uptime_file: Option<&Path>) -> Option<Timestamp> {
+    let path = uptime_file.unwrap_or(Path::new("/proc/uptime"));
+    let seconds = |text: String| {
+        Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
+    };
+    let uptime = std::fs::read_to_string(path).ok().and_then(seconds);
+    if uptime.is_none() {
+        warn!(file = %path.display(), "cannot read the uptime, so a node that NTH cordoned for a reboot stays cordoned");
+    }
+    Some(Timestamp::now().minus(uptime?))
 }

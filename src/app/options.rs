@@ -6,11 +6,13 @@ use sha2::{Digest, Sha256};
 use crate::aws;
 use crate::config::{Heartbeat, LastCall, PodRuleSettings, PolicySettings, Settings};
 use crate::drain::{self, OwnPod, Rules};
-use crate::fleet::{self, Heartbeats, HookOptions, HookOwner, ManagedTag};
-use crate::handler::{self, Limits, MarkOptions};
-use crate::k8s::access::Needs;
+use crate::handler::hooks::owner::HookOwner;
+use crate::handler::hooks::{self, Heartbeats};
+use crate::handler::intake::{self, ManagedTag};
+use crate::handler::{self, Limits};
 use crate::model::{Action, Kind, PodRule, Selector, Strength};
 use crate::monitor::{imds, sqs};
+use crate::store::marks;
 use crate::store::policy::{Policy, Rule};
 use crate::util::rate::Rate;
 
@@ -58,7 +60,7 @@ fn kinds_calling_for(least: Action, settings: &Settings) -> Vec<Kind> {
     in_imds.into_iter().chain(in_queue).filter(|kind| policy.can_call_for(*kind, least)).collect()
 }
 
-fn drains(settings: &Settings) -> bool {
+pub fn drains(settings: &Settings) -> bool {
     !settings.drain.cordon_only || !kinds_calling_for(Action::Drain, settings).is_empty()
 }
 
@@ -66,7 +68,7 @@ pub fn handler(settings: &Settings, booted_at: Option<Timestamp>) -> handler::Op
     let count = |limit: Option<u32>| limit.map(|limit| limit as usize);
     handler::Options {
         policy: policy(settings),
-        marks: MarkOptions {
+        marks: marks::Options {
             taint_effect: settings.marks.taint.then(|| settings.marks.taint_effect.name()),
             exclude_from_load_balancers: settings.marks.exclude_from_load_balancers,
             out_of_service: settings.marks.out_of_service_taint,
@@ -78,8 +80,8 @@ pub fn handler(settings: &Settings, booted_at: Option<Timestamp>) -> handler::Op
             per_group: count(settings.drain.max_per_group),
             per_zone: count(settings.drain.max_per_zone),
             advisory_nodes: settings.drain.max_advisory_nodes,
+            is_shared: !settings.queue.enabled,
         },
-        may_watch_attachments: true,
         adopt_booted_at: booted_at
             .filter(|_| kinds_calling_for(Action::Cordon, settings).contains(&Kind::Maintenance)),
     }
@@ -127,27 +129,13 @@ pub fn drain(settings: &Settings) -> drain::Options {
 
 pub fn imds(settings: &Settings) -> imds::Options {
     imds::Options {
+        node: settings.node_name.clone(),
         url: settings.imds.url.clone(),
         tries: settings.imds.tries,
         spot_interval: settings.imds.spot_poll_interval,
         interval: settings.imds.poll_interval,
         kinds: kinds_calling_for(Action::Notify, settings),
     }
-}
-
-pub fn needs(settings: &Settings) -> Needs {
-    Needs {
-        writes: !settings.dry_run,
-        drains: drains(settings),
-        last_call: settings.drain.last_call != LastCall::Off,
-        awaits_volumes: settings.queue.enabled && volume_wait(settings).is_some(),
-        events: settings.events.enabled,
-        lease: lease(settings),
-    }
-}
-
-fn volume_wait(settings: &Settings) -> Option<std::time::Duration> {
-    settings.queue.volume_wait.filter(|_| drains(settings) && !settings.dry_run)
 }
 
 /// The namespace and name of the Lease, if replicas are to elect a leader.
@@ -170,34 +158,28 @@ pub fn aws(settings: &Settings) -> aws::Options {
     }
 }
 
-pub fn hook_owner(Settings { queue, .. }: &Settings) -> HookOwner {
-    HookOwner::new(queue.hook_names.clone(), queue.url.as_deref().unwrap_or_default())
+pub fn sqs(settings: &Settings, region: String) -> sqs::Options {
+    sqs::Options { visibility_timeout: settings.queue.visibility_timeout, region }
 }
 
-pub fn heartbeats(Settings { queue, .. }: &Settings) -> Option<Heartbeats> {
-    let interval = match queue.heartbeat_interval {
-        Heartbeat::Never => return None,
-        Heartbeat::Auto => None,
-        Heartbeat::Every(interval) => Some(interval),
-    };
-    Some(Heartbeats { interval, until: queue.heartbeat_until })
-}
-
-pub fn fleet(settings: &Settings, region: String) -> fleet::Options {
-    let queue = &settings.queue;
-    fleet::Options {
-        handler: handler(settings, None),
-        inbox: sqs::Options { visibility_timeout: queue.visibility_timeout, region },
-        hooks: HookOptions {
-            owner: hook_owner(settings),
-            heartbeats: heartbeats(settings),
-            volume_wait: volume_wait(settings),
-            completion_delay: queue.hook_completion_delay,
+pub fn hooks(Settings { queue, .. }: &Settings) -> hooks::Options {
+    let every = |interval| Heartbeats { interval, until: queue.heartbeat_until };
+    hooks::Options {
+        owner: HookOwner::new(queue.hook_names.clone(), queue.url.as_deref().unwrap_or_default()),
+        heartbeats: match queue.heartbeat_interval {
+            Heartbeat::Never => None,
+            Heartbeat::Auto => Some(every(None)),
+            Heartbeat::Every(interval) => Some(every(Some(interval))),
         },
+    }
+}
+
+pub fn intake(Settings { queue, metrics, .. }: &Settings) -> intake::Options {
+    intake::Options {
         managed_tag: ManagedTag(queue.managed_tag.clone()),
         check_tag: queue.check_tag != Some(false),
         urgent_needs_tag: queue.check_tag == Some(true),
-        takes_census: settings.metrics.enabled,
+        takes_census: metrics.enabled,
         node_wait: queue.node_wait,
         delete_unproven: queue.delete_if_node_not_found,
     }

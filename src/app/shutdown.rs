@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
-use crate::handler::{Driver, Stopped};
+use crate::handler::Handler;
 
 pub struct Shutdown {
     terminate: Signal,
@@ -30,28 +30,27 @@ impl Shutdown {
         }
     }
 
-    /// Keeps the driver going until the process should exit.
-    pub async fn drive(&mut self, driver: &mut impl Driver) -> Result<(), Stopped> {
+    /// Keeps the handler going until the process should exit.
+    pub async fn drive(&mut self, handler: &mut Handler) {
         tokio::select! {
             biased;
             () = self.requested() => {}
-            stopped = driver.run() => return Err(stopped),
+            never = handler.run() => never,
         }
         let grace = self.grace;
-        if driver.is_working() {
+        if handler.is_working() {
             info!(seconds = grace.as_secs(), "asked to stop; letting the drain go on first");
         }
         tokio::select! {
             biased;
             () = tokio::time::sleep(grace) => {}
             () = self.requested() => {}
-            finished = driver.finish() => finished?,
+            () = async { while handler.is_working() { handler.turn().await } } => {}
         }
-        if driver.is_working() {
+        if handler.is_working() {
             warn!("stopping mid-drain; the next start resumes it from the Node's record");
         } else {
             info!("stopping");
         }
-        Ok(())
     }
 }

@@ -7,6 +7,8 @@ use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
 use super::AwsError;
 
+use crate::util::retry::Failure;
+
 /// For one call, including the credentials that it may have to fetch.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -76,3 +78,5 @@ pub async fn sdk_call<T, E: ProvideErrorMetadata + Error + 'static>(
     };
     within(action, limit, async { call.await.map_err(sort) }).await
 }
+
+impl Failure for AwsError {}

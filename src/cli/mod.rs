@@ -4,7 +4,6 @@ mod completions;
 mod doctor;
 mod drain;
 mod plan;
-mod retry;
 mod run;
 mod shared;
 

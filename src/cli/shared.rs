@@ -7,6 +7,8 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::config::{self, Environment, Loaded, Request};
 use crate::k8s::{Api, ConnectError, without_secrets};
+use crate::util::outage::Outages;
+use crate::util::task;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Cluster")]
@@ -27,12 +29,12 @@ impl ClusterArgs {
             ConnectError::Client(format!("the kubeconfig is unusable: {}", without_secrets(&error)))
         };
         let file = match (&self.kubeconfig, &self.context) {
-            (None, None) => return Api::connect(None).await,
+            (None, None) => return Api::connect(None, Outages::default()).await,
             (Some(path), _) => Kubeconfig::read_from(path),
             (None, Some(_)) => Kubeconfig::read(),
         };
         let config = kube::Config::from_custom_kubeconfig(file.map_err(unusable)?, &options).await;
-        Api::new(config.map_err(unusable)?)
+        Api::new(config.map_err(unusable)?, Outages::default())
     }
 }
 
@@ -49,16 +51,21 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     config::duration(text).map_err(|problem| problem.message)
 }
 
-/// Runs `work` on a runtime of one thread, with TLS ready for use.
+/// Runs `work` on a runtime of one thread, with TLS ready for use, unless a task dies first.
 pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T, String> {
     // This fails only if a provider is already installed, which serves as well.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| format!("cannot start the runtime: {error}"))?;
-    let outcome = runtime.block_on(work);
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            output = work => Ok(output),
+            death = task::died() => Err(death.to_string()),
+        }
+    });
     // Dropping the runtime would wait for a name lookup that hangs.
     runtime.shutdown_background();
-    Ok(outcome)
+    outcome
 }
 
 /// Lossy, because `std::env::vars` panics if any variable, even another program's, is not UTF-8.
@@ -75,5 +82,19 @@ pub fn settings(file: Option<&Path>) -> Result<Loaded, config::Error> {
     match config::load(&flags, &environment(), config::read_file)? {
         Request::Run(loaded) | Request::Check(loaded) => Ok(loaded),
         Request::Help | Request::Version => Err(config::Error::Usage("no settings given".into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_that_dies_ends_the_work_and_is_named() {
+        let work = async {
+            let _tasks = task::Tasks::<()>::of("rowing", async { panic!("no oars") });
+            std::future::pending::<()>().await;
+        };
+        assert!(block_on(work).unwrap_err().contains("the task that was rowing has died"));
     }
 }

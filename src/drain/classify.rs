@@ -64,7 +64,11 @@ pub fn classify(pod: &Pod, rules: &Rules) -> Verdict {
         (Treatment::Skip, Reason::DaemonSet)
     } else if handling.skip {
         (Treatment::Skip, Reason::Rule)
-    } else if rules.skip_tolerating.as_ref().is_some_and(|key| pod.tolerates(key)) {
+    } else if rules
+        .skip_tolerating
+        .as_ref()
+        .is_some_and(|key| pod.tolerations_of(key).next().is_some())
+    {
         (Treatment::Skip, Reason::ToleratesTaint)
     } else if pod.gone_by.is_some() {
         (Treatment::Await, Reason::Terminating)
@@ -122,7 +126,7 @@ pub fn wave(pod: &Pod, verdict: Verdict) -> Wave {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Owner, PodPhase};
+    use crate::model::{Owner, PodPhase, Toleration};
     use crate::util::clock::at;
 
     #[test]
@@ -179,7 +183,10 @@ mod tests {
             (annotated("Wait"), Reason::Managed, "wait"),
             (annotated("never"), Reason::UnknownRule, ""),
             (
-                Pod { tolerated: vec!["stay".into()], ..Pod::example("web") },
+                Pod {
+                    tolerations: vec![Toleration { key: "stay".into(), admits: false }],
+                    ..Pod::example("web")
+                },
                 Reason::ToleratesTaint,
                 "",
             ),

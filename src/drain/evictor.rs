@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::debug;
 
-use super::feed::{PodChange, PodFeed};
+use super::feed::PodFeed;
 use super::node_drain::{Method, Request};
 use super::reply::Reply;
 use super::schedule::{Output, Schedule};
 use super::{DrainId, Options};
-use crate::k8s::{ApiError, Cluster, ListWatch, Scope};
+use crate::k8s::{ApiError, Cluster, ListWatch, Renewal, Scope};
 use crate::model::{Budget, DrainTerms, Report, Update};
 use crate::util::clock::Clock;
+use crate::util::task::{Tasks, if_present};
 
 /// The condition is a courtesy to Job controllers, and must not eat into the grace period.
 const CONDITION_TIMEOUT: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ enum Command {
 pub struct Drainer {
     commands: mpsc::UnboundedSender<Command>,
     started: u64,
-    _task: JoinSet<()>,
+    _task: Tasks,
 }
 
 impl Drainer {
@@ -56,14 +56,14 @@ impl Drainer {
             schedule: Schedule::new(options),
             pods: None,
             budgets: None,
-            requests: JoinSet::new(),
+            requests: Tasks::default(),
             updates: update_sender,
         };
-        let mut task = JoinSet::new();
-        task.spawn(evictor.run(command_receiver));
+        let task = Tasks::of("scheduling evictions", evictor.run(command_receiver));
         (Self { commands, started: 0, _task: task }, updates)
     }
 
+    /// A drain that has finished still watches its node, until it is stopped.
     pub fn start(&mut self, node: &str, terms: DrainTerms) -> DrainId {
         self.started += 1;
         let id = DrainId(self.started);
@@ -92,7 +92,7 @@ impl Drainer {
     }
 
     fn send(&self, command: Command) {
-        // The task outlives this handle; if it is gone, its owner finds `Updates` closed.
+        // The task lives as long as this handle.
         let _ = self.commands.send(command);
     }
 }
@@ -105,7 +105,7 @@ struct Evictor {
     schedule: Schedule,
     pods: Option<PodFeed>,
     budgets: Option<ListWatch<Budget>>,
-    requests: JoinSet<(Request, Reply)>,
+    requests: Tasks<(Request, Reply)>,
     updates: mpsc::UnboundedSender<(DrainId, String, Update)>,
 }
 
@@ -119,11 +119,11 @@ impl Evictor {
                     Some(command) => self.obey(command),
                     None => return,
                 },
-                Some(Ok((request, reply))) = self.requests.join_next() => {
+                (request, reply) = self.requests.next() => {
                     self.schedule.answered(&request, reply, self.clock.now());
                 }
-                seen = ListWatch::next(&mut self.budgets) => self.schedule.see_budgets(seen),
-                pod_change = next_pod_change(&mut self.pods) => self.schedule.see_pods(pod_change),
+                seen = if_present(self.budgets.as_mut().map(ListWatch::next)) => self.schedule.see_budgets(seen),
+                pod_change = if_present(self.pods.as_mut().map(PodFeed::next)) => self.schedule.see_pods(pod_change),
                 () = self.clock.sleep_until(wake) => {}
             }
             self.advance();
@@ -136,7 +136,12 @@ impl Evictor {
                 let cluster = &self.cluster;
                 if !self.disable_eviction {
                     self.budgets.get_or_insert_with(|| {
-                        ListWatch::start(cluster.clone(), Scope::All, "watching budgets")
+                        ListWatch::start(
+                            cluster.clone(),
+                            Scope::All,
+                            Renewal::Often,
+                            "watching budgets",
+                        )
                     });
                 }
                 self.pods
@@ -166,7 +171,7 @@ impl Evictor {
         let (requests, outputs) = self.schedule.advance(self.clock.now());
         for request in requests {
             let (cluster, disable_eviction) = (self.cluster.clone(), self.disable_eviction);
-            self.requests.spawn(async move {
+            self.requests.spawn("evicting a pod", async move {
                 let reply = Reply::read(send(&*cluster, &request, disable_eviction).await);
                 (request, reply)
             });
@@ -175,24 +180,12 @@ impl Evictor {
             let Some(pods) = &mut self.pods else { break };
             match output {
                 Output::FreshView(node) => pods.refresh(node),
-                Output::Update(id, node, update) => {
-                    if matches!(update, Update::Finished(_)) {
-                        pods.forget(&node);
-                    }
-                    let _ = self.updates.send((id, node, update));
-                }
+                Output::Update(id, node, update) => _ = self.updates.send((id, node, update)),
             }
         }
         if self.schedule.is_idle() {
             (self.pods, self.budgets) = (None, None);
         }
-    }
-}
-
-async fn next_pod_change(pods: &mut Option<PodFeed>) -> PodChange {
-    match pods {
-        Some(pods) => pods.next().await,
-        None => std::future::pending().await,
     }
 }
 

@@ -4,14 +4,12 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::k8s::{ApiError, Change, Freshness, Page, Renewal, Scope, Watchable, Watcher};
 use crate::model::{Pod, Version};
-use crate::util::outage::Outage;
-use crate::util::retry::Backoff;
+use crate::util::retry::Retry;
+use crate::util::task::{Tasks, if_present};
 
 const MAX_LISTS_IN_FLIGHT: usize = 4;
 /// How long a silent watch is given to pass a fence. In a quiet cluster it never does.
@@ -70,20 +68,20 @@ pub struct PodFeed {
     watch: Option<(Watcher<Pod>, Version)>,
     watch_began: Version,
     queued: VecDeque<Read>,
-    reads: JoinSet<(Read, Result<Page<Pod>, ApiError>)>,
+    reads: Tasks<(Read, Result<Page<Pod>, ApiError>)>,
     to_fence: Vec<String>,
     fencing: bool,
     fence: Option<Fence>,
     next_fence: Instant,
     current: Vec<String>,
     retry_at: Instant,
-    backoff: Backoff,
-    outage: Outage,
+    retry: Retry,
 }
 
 impl PodFeed {
     pub fn new(source: Arc<dyn Watchable<Pod>>, scope: Scope) -> Self {
         Self {
+            retry: Retry::new(source.outages(), "listing pods"),
             source,
             scope,
             nodes: BTreeSet::new(),
@@ -91,15 +89,13 @@ impl PodFeed {
             watch: None,
             watch_began: 0,
             queued: VecDeque::new(),
-            reads: JoinSet::new(),
+            reads: Tasks::default(),
             to_fence: Vec::new(),
             fencing: false,
             fence: None,
             next_fence: Instant::now(),
             current: Vec::new(),
             retry_at: Instant::now(),
-            backoff: Backoff::default(),
-            outage: Outage::new("listing pods"),
         }
     }
 
@@ -119,8 +115,8 @@ impl PodFeed {
     /// Asks for a view of the node that holds everything up to now.
     pub fn refresh(&mut self, node: String) {
         match self.scope {
-            Scope::All | Scope::Labelled(_) => self.to_fence.push(node),
             Scope::Node(_) => self.queued.push_back(Read::Fresh(node)),
+            _ => self.to_fence.push(node),
         }
     }
 
@@ -141,8 +137,8 @@ impl PodFeed {
             let wake = wake.into_iter().flatten().min();
             let pod_change = tokio::select! {
                 biased;
-                Some(Ok((read, result))) = self.reads.join_next() => self.finish(read, result),
-                change = next_change(&mut self.watch) => self.change(change),
+                (read, result) = self.reads.next() => self.finish(read, result),
+                change = if_present(self.watch.as_mut().map(|(watcher, _)| watcher.next())) => self.change(change),
                 () = sleep_until(wake.unwrap_or(self.retry_at)), if wake.is_some() => None,
             };
             if let Some(pod_change) =
@@ -183,11 +179,8 @@ impl PodFeed {
 
     fn start_reads(&mut self) {
         // The first list says where the watch begins, and the others must be no older.
-        let limit = if self.watch.is_some() && self.backoff.failures() == 0 {
-            MAX_LISTS_IN_FLIGHT
-        } else {
-            1
-        };
+        let limit =
+            if self.watch.is_some() && !self.retry.is_failing() { MAX_LISTS_IN_FLIGHT } else { 1 };
         while self.reads.len() < limit
             && Instant::now() >= self.retry_at
             && let Some(read) = self.queued.pop_front()
@@ -201,7 +194,8 @@ impl PodFeed {
                 Read::Fence(_) => (Scope::All, Freshness::Latest { limit: Some(1) }),
             };
             let source = self.source.clone();
-            self.reads.spawn(async move { (read, source.list(&scope, freshness).await) });
+            self.reads
+                .spawn("listing pods", async move { (read, source.list(&scope, freshness).await) });
         }
     }
 
@@ -209,14 +203,12 @@ impl PodFeed {
         let page = match result {
             Ok(page) => page,
             Err(error) => {
-                self.outage.failed(&error, Timestamp::now());
-                self.retry_at = Instant::now() + self.backoff.fail();
+                self.retry_at = Instant::now() + self.retry.failed(&error);
                 self.queued.push_back(read);
                 return None;
             }
         };
-        self.backoff.reset();
-        self.outage.recovered();
+        self.retry.succeeded();
         match read {
             Read::View(node) => {
                 if self.watch.is_none() {
@@ -225,6 +217,7 @@ impl PodFeed {
                         self.scope.clone(),
                         page.version,
                         Renewal::Often,
+                        false,
                         "watching pods",
                     );
                     (self.watch, self.watch_began) = (Some((watcher, page.version)), page.version);
@@ -269,12 +262,5 @@ impl PodFeed {
             Change::Removed(pod, _) => Some(PodChange::Removed(pod)),
             Change::Bookmark(_) => None,
         }
-    }
-}
-
-async fn next_change(watch: &mut Option<(Watcher<Pod>, Version)>) -> Option<Change<Pod>> {
-    match watch {
-        Some((watcher, _)) => watcher.next().await,
-        None => std::future::pending().await,
     }
 }

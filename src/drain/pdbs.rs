@@ -78,6 +78,7 @@ impl PdbTracker {
     /// Returns whether the pods that budgets cover may have changed.
     pub fn see(&mut self, seen: WatchEvent<Budget>) -> bool {
         match seen {
+            WatchEvent::Rewound => false,
             WatchEvent::Listing => {
                 self.unlisted = self.pdbs.keys().cloned().collect();
                 false

@@ -226,9 +226,6 @@ impl Schedule {
                 outputs.push(Output::FreshView(drain.node.clone()));
             }
             self.timers.set(id, drain.next_wake(now));
-            if review.finished {
-                self.stop(id);
-            }
         }
         outputs
     }

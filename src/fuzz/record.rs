@@ -1,7 +1,7 @@
 //! The Node record, which anyone who may patch a Node can write.
 
 use super::{NOW, assert_plain};
-use crate::model::{Event, Node};
+use crate::model::{Event, Kind, Node};
 use crate::store::{Case, Record};
 
 pub fn record(text: &str) {
@@ -28,12 +28,12 @@ pub fn record(text: &str) {
     let as_stored = |event: &Event| Event { doubted: false, ..event.clone() };
     assert!(case.events().all(|event| record.events.contains(&as_stored(event))));
     // A timer that fires and ends nothing would fire for ever.
-    if let Some(time) = case.next_expiry() {
+    if let Some(time) = case.next_expiry(NOW) {
         let mut later = case.clone();
-        later.expire(time);
-        assert_ne!(later.next_expiry(), Some(time));
+        later.expire(true, time);
+        assert_ne!(later.next_expiry(NOW), Some(time));
     }
-    // From before a reboot, a record can only undo.
+    // From before a reboot, a record can only undo, unless it holds maintenance that stands.
     case.see_boot(&format!("not {}", record.boot_id), |_| false, NOW);
-    assert!(record.boot_id.is_empty() || !case.is_open());
+    assert!(record.boot_id.is_empty() || case.events().all(|it| it.kind == Kind::Maintenance));
 }

@@ -8,7 +8,7 @@ use crate::k8s::ApiError;
 use crate::model::{Node, NodePatch, Version};
 use crate::store::marks::{Edit, Parts};
 use crate::util::clock::Saturating;
-use crate::util::retry::Backoff;
+use crate::util::retry::{Backoff, Failure};
 
 /// When admission refuses, the next rung is tried at once, down to the cordon alone.
 const LADDER: [Parts; 5] = [
@@ -121,7 +121,7 @@ impl Writer {
                 return Some(Call::Patch(self.in_flight.insert(edit).patch.clone()));
             }
         }
-        self.wait(now);
+        self.wait(None, now);
         None
     }
 
@@ -151,7 +151,7 @@ impl Writer {
             self.outdated = edit.patch.version;
             self.conflicts += 1;
             if self.conflicts > FREE_CONFLICTS {
-                self.wait(now);
+                self.wait(None, now);
             }
             return Outcome::Unremarkable;
         }
@@ -164,7 +164,7 @@ impl Writer {
         if error.is_admission() && !is_read {
             self.spent.push(edit.patch);
         } else {
-            self.wait(now);
+            self.wait(error.retry_after(), now);
         }
         if self.last_failure.replace(error.code()) == Some(error.code()) {
             Outcome::Unremarkable
@@ -173,9 +173,9 @@ impl Writer {
         }
     }
 
-    fn wait(&mut self, now: Timestamp) {
+    fn wait(&mut self, asked: Option<Duration>, now: Timestamp) {
         self.spent.clear();
-        self.retry_at = Some(now.plus(self.backoff.fail()));
+        self.retry_at = Some(now.plus(self.backoff.fail(asked)));
     }
 }
 

@@ -1,99 +1,19 @@
-//! The permissions that Lifeboat needs, and the check of them at start-up.
+//! The check of permissions at start-up.
 
-use std::fmt;
 use std::time::Duration;
 
-use http::Method;
-use jiff::Timestamp;
+use kube::core::Request;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{Api, ApiError, wire};
-use crate::util::outage::{Dependency, Outage};
-use crate::util::retry::Backoff;
+use crate::model::Permission;
+use crate::util::outage::Dependency;
+use crate::util::retry::Retry;
 
 /// A restarting API server refuses everything until it has read its roles.
 pub const LASTING_REFUSAL: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Permission {
-    pub verb: &'static str,
-    pub group: &'static str,
-    /// With its subresource, as RBAC spells it.
-    pub resource: &'static str,
-    pub namespace: Option<String>,
-    pub name: Option<String>,
-}
-
-impl fmt::Display for Permission {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.verb, self.resource)?;
-        if !self.group.is_empty() {
-            write!(f, ".{}", self.group)?;
-        }
-        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
-    }
-}
-
-/// What the settings ask Lifeboat to do.
-#[derive(Clone, Debug)]
-pub struct Needs {
-    pub writes: bool,
-    pub drains: bool,
-    pub last_call: bool,
-    pub awaits_volumes: bool,
-    /// Every step is to be an Event, and not only the problems.
-    pub events: bool,
-    /// The namespace and name of the Lease that replicas compete for.
-    pub lease: Option<(String, String)>,
-}
-
-impl Needs {
-    pub fn permissions(&self) -> Vec<Permission> {
-        let evicts = self.writes && self.drains;
-        let table: [(bool, &str, &str, &[&str]); _] = [
-            (true, "", "nodes", &["get", "list", "watch"]),
-            (self.writes, "", "nodes", &["patch"]),
-            (self.drains, "", "pods", &["list", "watch"]),
-            (self.drains, "policy", "poddisruptionbudgets", &["list", "watch"]),
-            (evicts, "", "pods/eviction", &["create"]),
-            (evicts && self.last_call, "", "pods", &["delete"]),
-            (evicts && self.last_call, "", "pods/status", &["patch"]),
-            (self.awaits_volumes, "storage.k8s.io", "volumeattachments", &["list", "watch"]),
-            (self.awaits_volumes, "", "persistentvolumeclaims", &["get"]),
-            (self.writes && self.events, "", "events", &["create", "patch"]),
-        ];
-        let needed = table.into_iter().filter(|(needed, ..)| *needed);
-        let cluster_wide = needed.flat_map(|(_, group, resource, verbs)| {
-            verbs.iter().map(move |verb| Permission {
-                verb,
-                group,
-                resource,
-                namespace: None,
-                name: None,
-            })
-        });
-        let on_lease = self.lease.iter().flat_map(|(namespace, name)| {
-            ["get", "create", "update"].map(|verb| Permission {
-                verb,
-                group: "coordination.k8s.io",
-                resource: "leases",
-                namespace: Some(namespace.clone()),
-                // RBAC cannot limit a create by name.
-                name: (verb != "create").then(|| name.clone()),
-            })
-        });
-        cluster_wide.chain(on_lease).collect()
-    }
-
-    /// What Lifeboat uses if it may, and starts without.
-    pub fn optional_permissions(&self) -> Vec<Permission> {
-        let (required, mut all) =
-            (self.permissions(), Self { events: true, ..self.clone() }.permissions());
-        all.retain(|permission| !required.contains(permission));
-        all
-    }
-}
+const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
@@ -119,43 +39,38 @@ impl Api {
             "namespace": permission.namespace,
             "name": permission.name,
         } } });
-        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        let reply: Value = wire::read(&self.send(Method::POST, path, &review).await?)?;
+        let reviews = Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
+        let reply: Value = wire::read(&self.create(&reviews, &review).await?)?;
         Ok(reply["status"]["allowed"] == true)
     }
 
     /// Waits out any outage, and fails only on a refusal that lasts.
     pub async fn require(&self, mut permissions: Vec<Permission>) -> Result<(), AccessError> {
-        let (mut backoff, mut outage) =
-            (Backoff::default(), Outage::new("checking permissions").of(Dependency::Api));
+        let mut retry = Retry::new(&self.outages, "checking permissions").of(Dependency::API);
         let mut refused_since = None;
         loop {
-            let refusal = match self.missing(&permissions).await {
+            let (refusal, pause) = match self.missing(&permissions).await {
                 Ok(missing) if missing.is_empty() => {
-                    outage.recovered();
+                    retry.succeeded();
                     return Ok(());
                 }
                 Ok(missing) => {
                     permissions.clone_from(&missing);
-                    Some(AccessError::Missing(missing))
+                    (Some(AccessError::Missing(missing)), RECHECK)
                 }
                 Err(error) => {
-                    outage.failed(&error, Timestamp::now());
-                    matches!(error.code(), Some(401 | 403))
-                        .then_some(AccessError::Credentials(error))
+                    let (pause, is_refusal) =
+                        (retry.failed(&error), matches!(error.code(), Some(401 | 403)));
+                    (is_refusal.then_some(AccessError::Credentials(error)), pause)
                 }
             };
-            match refusal {
-                Some(refusal)
-                    if refused_since.get_or_insert_with(Instant::now).elapsed()
-                        >= LASTING_REFUSAL =>
-                {
+            refused_since = refusal.as_ref().map(|_| refused_since.unwrap_or_else(Instant::now));
+            match refusal.zip(refused_since) {
+                Some((refusal, since)) if since.elapsed() >= LASTING_REFUSAL => {
                     return Err(refusal);
                 }
-                Some(_) => {}
-                None => refused_since = None,
+                _ => sleep(pause).await,
             }
-            sleep(backoff.fail()).await;
         }
     }
 

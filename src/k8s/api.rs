@@ -6,12 +6,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
-use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Method, Request, Response};
+use http::header::{RETRY_AFTER, USER_AGENT};
+use http::{HeaderValue, Response};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use kube::client::{AuthError, Body};
 use kube::config::KubeconfigError;
+use kube::core::Request;
+use kube::core::params::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+    VersionMatch, WatchParams,
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -19,12 +25,19 @@ use super::wire::{self, Wire};
 use super::{ApiError, Changes, Cluster, Freshness, Page, Refusal, Scope, Watchable};
 
 use crate::model::{Claim, Node, NodePatch, Pod, Version};
+use crate::util::outage::Outages;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Room for an admission webhook that takes its default limit of ten seconds.
 const CALL_TIMEOUT: Duration = Duration::from_secs(12);
 /// A watch that outlasts its span by this much is on a connection that has died.
 const WATCH_OVERRUN: Duration = Duration::from_secs(3);
+
+/// kube puts a name into a path as it is.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+/// What a [`Request`] builds. It is sent here, because `kube::Api` drops `Retry-After`.
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -39,11 +52,15 @@ pub struct Api {
     client: kube::Client,
     server: Arc<str>,
     validating_only: bool,
+    pub(super) outages: Outages,
 }
 
 impl Api {
     /// Takes credentials from KUBECONFIG or the cluster. `address` replaces the in-cluster one.
-    pub async fn connect(address: Option<(&str, u16)>) -> Result<Self, ConnectError> {
+    pub async fn connect(
+        address: Option<(&str, u16)>,
+        outages: Outages,
+    ) -> Result<Self, ConnectError> {
         let config = match kube::Config::infer().await {
             Ok(config) => config,
             Err(error) => match (address, kube::Config::incluster_dns()) {
@@ -66,10 +83,10 @@ impl Api {
             config.cluster_url =
                 url.parse().map_err(|error| ConnectError::Client(format!("{url}: {error}")))?;
         }
-        Self::new(config)
+        Self::new(config, outages)
     }
 
-    pub fn new(mut config: kube::Config) -> Result<Self, ConnectError> {
+    pub fn new(mut config: kube::Config, outages: Outages) -> Result<Self, ConnectError> {
         // kube would retry a budget's 429 for minutes, which hides it and spends the deadline.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
@@ -79,7 +96,7 @@ impl Api {
         ));
         let server = config.cluster_url.host().unwrap_or_default().into();
         let client = config.try_into().map_err(|error| ConnectError::Client(causes(&error)))?;
-        Ok(Self { client, server, validating_only: false })
+        Ok(Self { client, server, validating_only: false, outages })
     }
 
     /// The API server's host.
@@ -92,54 +109,35 @@ impl Api {
         Self { validating_only: true, ..self }
     }
 
-    fn delete_options(&self, pod: &Pod, grace: Option<u32>) -> Value {
-        let dry_run = self.validating_only.then_some(["All"]);
-        json!({ "preconditions": { "uid": pod.uid }, "gracePeriodSeconds": grace, "dryRun": dry_run })
+    fn delete_params(&self, pod: &Pod, grace: Option<u32>) -> DeleteParams {
+        DeleteParams {
+            dry_run: self.validating_only,
+            grace_period_seconds: grace,
+            preconditions: Some(Preconditions {
+                uid: Some(pod.uid.clone()),
+                resource_version: None,
+            }),
+            propagation_policy: None,
+        }
     }
 
-    pub(super) async fn get(&self, path: &str) -> Result<Vec<u8>, ApiError> {
-        self.call(Method::GET, path, "application/json", Vec::new()).await
-    }
-
-    pub(super) async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: &Value,
-    ) -> Result<Vec<u8>, ApiError> {
-        let content_type = if method == Method::PATCH {
-            "application/strategic-merge-patch+json"
-        } else {
-            "application/json"
-        };
-        self.call(method, path, content_type, body.to_string().into_bytes()).await
-    }
-
-    async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: Vec<u8>,
-    ) -> Result<Vec<u8>, ApiError> {
-        let call = async { collect(self.open(method, path, content_type, body).await?).await };
+    /// Every request but a watch goes through here.
+    pub(super) async fn send(&self, request: Built) -> Result<Vec<u8>, ApiError> {
+        let call = async { collect(self.open(request).await?).await };
         timeout(CALL_TIMEOUT, call).await.map_err(timed_out)?
     }
 
-    async fn open(
+    pub(super) async fn create(
         &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: Vec<u8>,
-    ) -> Result<Response<Body>, ApiError> {
-        let request =
-            Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
-        let response = self
-            .client
-            .send(request.body(body.into()).map_err(unreachable)?)
-            .await
-            .map_err(unreachable)?;
+        collection: &Request,
+        object: &Value,
+    ) -> Result<Vec<u8>, ApiError> {
+        self.send(collection.create(&PostParams::default(), object.to_string().into())).await
+    }
+
+    async fn open(&self, request: Built) -> Result<Response<Body>, ApiError> {
+        let request = request.map_err(unreachable)?.map(Body::from);
+        let response = self.client.send(request).await.map_err(unreachable)?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -193,48 +191,48 @@ fn timed_out<E>(_: E) -> ApiError {
     ApiError::Unreachable("timed out".into())
 }
 
-fn collection<T: Wire>(scope: &Scope, parameters: &[(&str, String)]) -> String {
-    let mut query = form_urlencoded::Serializer::new(String::new());
+/// The collection at `path`, as far as it lies in a namespace.
+pub(super) fn namespaced(path: &str, namespace: &str) -> Request {
+    let (group, resource) = path.rsplit_once('/').unwrap_or_default();
+    Request::new(format!("{group}/namespaces/{namespace}/{resource}"))
+}
+
+/// The collection, and its field and label selectors.
+fn locate<T: Wire>(scope: &Scope) -> (Request, Option<String>, Option<String>) {
+    let all = Request::new(T::COLLECTION);
     match scope {
-        Scope::All => &mut query,
-        Scope::Node(name) => {
-            query.append_pair("fieldSelector", &format!("{}={name}", T::NODE_FIELD))
-        }
-        Scope::Labelled(key) => query.append_pair("labelSelector", key),
-    };
-    format!("{}?{}", T::COLLECTION, query.extend_pairs(parameters).finish())
+        Scope::All => (all, None, None),
+        Scope::Node(name) => (all, Some(format!("{}={name}", T::NODE_FIELD)), None),
+        Scope::Namespace(name) => (namespaced(T::COLLECTION, name), None, None),
+        Scope::Labelled(selector) => (all, None, Some(selector.clone())),
+    }
 }
 
-fn node_path(name: &str) -> String {
-    format!(
-        "{}/{}",
-        Node::COLLECTION,
-        form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>()
-    )
+fn escaped(name: &str) -> String {
+    utf8_percent_encode(name, ESCAPED).to_string()
 }
 
-fn pod_path(pod: &Pod) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", pod.name.namespace, pod.name.name)
+fn pods_beside(pod: &Pod) -> Request {
+    namespaced(Pod::COLLECTION, &pod.name.namespace)
 }
 
 #[async_trait]
 impl<T: Wire> Watchable<T> for Api {
+    fn outages(&self) -> &Outages {
+        &self.outages
+    }
+
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError> {
-        let parameters = match freshness {
+        let (collection, field_selector, label_selector) = locate::<T>(scope);
+        let params = ListParams { field_selector, label_selector, ..ListParams::default() };
+        let params = match freshness {
             Freshness::Cached(version) => {
-                vec![
-                    ("resourceVersion", version.to_string()),
-                    ("resourceVersionMatch", "NotOlderThan".into()),
-                ]
+                params.at(&version.to_string()).matching(VersionMatch::NotOlderThan)
             }
-            Freshness::Latest { limit } => {
-                limit.map(|limit| ("limit", limit.to_string())).into_iter().collect()
-            }
-            Freshness::Continued { limit, token } => {
-                vec![("limit", limit.to_string()), ("continue", token)]
-            }
+            Freshness::Latest { limit } => ListParams { limit, ..params },
+            Freshness::Continued { limit, token } => params.limit(limit).continue_token(&token),
         };
-        wire::page(&self.get(&collection::<T>(scope, &parameters)).await?)
+        wire::page(&self.send(collection.list(&params)).await?)
     }
 
     async fn watch(
@@ -243,14 +241,14 @@ impl<T: Wire> Watchable<T> for Api {
         after: Version,
         span: Duration,
     ) -> Result<Changes<T>, ApiError> {
-        let parameters = [
-            ("watch", "true".into()),
-            ("allowWatchBookmarks", "true".into()),
-            ("resourceVersion", after.to_string()),
-            ("timeoutSeconds", span.as_secs().to_string()),
-        ];
-        let path = collection::<T>(scope, &parameters);
-        let opening = self.open(Method::GET, &path, "application/json", Vec::new());
+        let (collection, field_selector, label_selector) = locate::<T>(scope);
+        let params = WatchParams {
+            field_selector,
+            label_selector,
+            timeout: span.as_secs().try_into().ok(),
+            ..WatchParams::default()
+        };
+        let opening = self.open(collection.watch(&params, &after.to_string()));
         let body = timeout(CALL_TIMEOUT, opening).await.map_err(timed_out)??.into_body();
         let end = Instant::now() + span + WATCH_OVERRUN;
         let lines = Box::pin(body.into_data_stream().map_err(std::io::Error::other))
@@ -273,25 +271,24 @@ impl<T: Wire> Watchable<T> for Api {
 #[async_trait]
 impl Cluster for Api {
     async fn get_node(&self, name: &str) -> Result<Node, ApiError> {
-        wire::object(&self.get(&node_path(name)).await?)
+        let request = Request::new(Node::COLLECTION).get(&escaped(name), &GetParams::default());
+        wire::object(&self.send(request).await?)
     }
 
     async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<Node, ApiError> {
-        let body = patch.to_json().to_string().into_bytes();
-        let path = node_path(name) + if self.validating_only { "?dryRun=All" } else { "" };
-        wire::object(&self.call(Method::PATCH, &path, "application/merge-patch+json", body).await?)
+        let params = PatchParams { dry_run: self.validating_only, ..PatchParams::default() };
+        let patch = Patch::Merge(patch.to_json());
+        let request = Request::new(Node::COLLECTION).patch(&escaped(name), &params, &patch);
+        wire::object(&self.send(request).await?)
     }
 
-    async fn volume_of(
-        &self,
-        Claim { namespace, name }: &Claim,
-    ) -> Result<Option<String>, ApiError> {
-        let name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
-        let claim: Value = wire::read(
-            &self
-                .get(&format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"))
-                .await?,
-        )?;
+    async fn volume_of(&self, claim: &Claim) -> Result<Option<String>, ApiError> {
+        let claims = namespaced("/api/v1/persistentvolumeclaims", &claim.namespace);
+        let request = claims.get(&escaped(&claim.name), &GetParams::default());
+        let claim: Value = match self.send(request).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            body => wire::read(&body?)?,
+        };
         Ok(claim["spec"]["volumeName"].as_str().map(Into::into))
     }
 
@@ -300,13 +297,17 @@ impl Cluster for Api {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": { "namespace": pod.name.namespace, "name": pod.name.name },
-            "deleteOptions": self.delete_options(pod, grace),
+            "deleteOptions": self.delete_params(pod, grace),
         });
-        self.send(Method::POST, &format!("{}/eviction", pod_path(pod)), &eviction).await.map(drop)
+        let (params, body) = (PostParams::default(), eviction.to_string().into());
+        let request =
+            pods_beside(pod).create_subresource("eviction", &pod.name.name, &params, body);
+        self.send(request).await.map(drop)
     }
 
     async fn delete(&self, pod: &Pod, grace: Option<u32>) -> Result<(), ApiError> {
-        self.send(Method::DELETE, &pod_path(pod), &self.delete_options(pod, grace)).await.map(drop)
+        let request = pods_beside(pod).delete(&pod.name.name, &self.delete_params(pod, grace));
+        self.send(request).await.map(drop)
     }
 
     async fn mark_disrupted(&self, pod: &Pod) -> Result<(), ApiError> {
@@ -321,6 +322,8 @@ impl Cluster for Api {
                 "lastTransitionTime": format!("{:.0}", Timestamp::now()),
             }] },
         });
-        self.send(Method::PATCH, &format!("{}/status", pod_path(pod)), &patch).await.map(drop)
+        let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
+        let request = pods_beside(pod).patch_subresource("status", &pod.name.name, &params, &patch);
+        self.send(request).await.map(drop)
     }
 }

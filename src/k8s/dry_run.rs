@@ -11,6 +11,7 @@ use tracing::info;
 use super::{ApiError, Change, Changes, Cluster, Freshness, Page, Scope, Watchable};
 
 use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Version};
+use crate::util::outage::Outages;
 
 pub struct DryRun {
     real: Arc<dyn Cluster>,
@@ -51,6 +52,10 @@ impl DryRun {
 
 #[async_trait]
 impl Watchable<Node> for DryRun {
+    fn outages(&self) -> &Outages {
+        Watchable::<Node>::outages(&*self.real)
+    }
+
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<Node>, ApiError> {
         let page: Page<Node> = self.real.list(scope, freshness).await?;
         Ok(Page {
@@ -83,6 +88,10 @@ macro_rules! read_through {
     ($($object:ty),*) => {$(
         #[async_trait]
         impl Watchable<$object> for DryRun {
+            fn outages(&self) -> &Outages {
+                Watchable::<Node>::outages(self)
+            }
+
             async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<$object>, ApiError> {
                 self.real.list(scope, freshness).await
             }

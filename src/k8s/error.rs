@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::util::retry::Failure;
+
 /// Bounds what a proxy's error page can put in a log line.
 const LONGEST_MESSAGE: usize = 500;
 
@@ -116,5 +118,11 @@ impl ApiError {
     pub fn not_found(object: &str) -> Self {
         let message = format!("{object} not found");
         Self::Refused(Refusal { code: 404, message, object: object.into(), ..Refusal::default() })
+    }
+}
+
+impl Failure for ApiError {
+    fn retry_after(&self) -> Option<Duration> {
+        if let Self::Refused(refusal) = self { refusal.retry_after } else { None }
     }
 }

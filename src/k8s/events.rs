@@ -1,14 +1,16 @@
 //! Writes core/v1 Events.
 
-use http::Method;
+use kube::core::params::{Patch, PatchParams};
 use serde_json::Value;
 
+use super::api::namespaced;
 use super::{Api, ApiError};
+
+const EVENTS: &str = "/api/v1/events";
 
 impl Api {
     pub async fn create_event(&self, namespace: &str, event: &Value) -> Result<(), ApiError> {
-        let path = format!("/api/v1/namespaces/{namespace}/events");
-        self.send(Method::POST, &path, event).await.map(drop)
+        self.create(&namespaced(EVENTS, namespace), event).await.map(drop)
     }
 
     pub async fn patch_event(
@@ -17,7 +19,7 @@ impl Api {
         name: &str,
         patch: &Value,
     ) -> Result<(), ApiError> {
-        let path = format!("/api/v1/namespaces/{namespace}/events/{name}");
-        self.send(Method::PATCH, &path, patch).await.map(drop)
+        let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
+        self.send(namespaced(EVENTS, namespace).patch(name, &params, &patch)).await.map(drop)
     }
 }

@@ -4,16 +4,18 @@
 
 use std::time::Duration;
 
-use http::Method;
-use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::core::Request;
+use kube::core::params::{GetParams, PostParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::api::namespaced;
 use super::{Api, ApiError, wire};
-use crate::util::outage::{Dependency, Outage};
-use crate::util::retry::Backoff;
+use crate::model::Needs;
+use crate::util::outage::Dependency;
+use crate::util::retry::Retry;
 
 /// A standby takes over this long after the last renewal that it saw.
 const DURATION_SECONDS: i32 = 10;
@@ -42,41 +44,49 @@ pub enum Loss {
 
 pub struct Elector {
     api: Api,
-    namespace: String,
+    leases: Request,
     name: String,
     identity: String,
     /// The Lease as last seen, and since when it has been so.
     seen: Option<(Lease, Instant)>,
     /// When our last successful write was sent.
     renewed: Instant,
-    outage: Outage,
+    retry: Retry,
 }
 
 impl Elector {
-    pub fn new(api: Api, namespace: String, name: String, identity: String) -> Self {
+    pub fn needs(namespace: &str, name: &str) -> Needs {
+        let mut needs = Needs::rbac("coordination.k8s.io", "leases", &["get", "create", "update"]);
+        for need in &mut needs.rbac {
+            need.right.namespace = Some(namespace.into());
+            // RBAC cannot limit a create by name.
+            need.right.name = (need.right.verb != "create").then(|| name.into());
+        }
+        needs
+    }
+
+    pub fn new(api: Api, namespace: &str, name: String, identity: String) -> Self {
         Self {
+            leases: namespaced("/apis/coordination.k8s.io/v1/leases", namespace),
+            retry: Retry::new(&api.outages, "updating the Lease").of(Dependency::API),
             api,
-            namespace,
             name,
             identity,
             seen: None,
             renewed: Instant::now(),
-            outage: Outage::new("updating the Lease").of(Dependency::Api),
         }
     }
 
     /// Returns once the Lease is ours, and until then tells `standing_by` who holds it.
     pub async fn acquire(&mut self, mut standing_by: impl FnMut(&str)) {
-        let mut backoff = Backoff::default();
         loop {
             let pause = match self.bid().await {
-                Some(Holder::Us) => return,
-                Some(Holder::Other(holder)) => {
+                Ok(Holder::Us) => return,
+                Ok(Holder::Other(holder)) => {
                     standing_by(&holder);
-                    backoff.reset();
                     LOOK_EVERY
                 }
-                None => backoff.fail(),
+                Err(pause) => pause,
             };
             sleep(pause).await;
         }
@@ -92,9 +102,9 @@ impl Elector {
                 self.bid().await
             };
             pause = match timeout_at(lapses, renew).await {
-                Ok(Some(Holder::Us)) => RENEW_EVERY,
-                Ok(Some(Holder::Other(holder))) => return Loss::Taken(holder),
-                Ok(None) => LOOK_EVERY.mul_f64(0.5 + fastrand::f64() / 2.0),
+                Ok(Ok(Holder::Us)) => RENEW_EVERY,
+                Ok(Ok(Holder::Other(holder))) => return Loss::Taken(holder),
+                Ok(Err(pause)) => pause.min(LOOK_EVERY),
                 Err(_) => return Loss::Lapsed,
             };
         }
@@ -119,21 +129,17 @@ impl Elector {
         let _ = timeout(RELEASE_TIMEOUT, release).await;
     }
 
-    /// Takes or renews the Lease if it may. Nothing means that there was no clear answer.
-    async fn bid(&mut self) -> Option<Holder> {
+    /// Takes or renews the Lease if it may. With no clear answer, says how long to wait.
+    async fn bid(&mut self) -> Result<Holder, Duration> {
         let timed_out = || Err(ApiError::Unreachable("timed out".into()));
         match timeout(TRY_TIMEOUT, self.try_bid()).await.unwrap_or_else(|_| timed_out()) {
             Ok(holder) => {
-                self.outage.recovered();
-                Some(holder)
+                self.retry.succeeded();
+                Ok(holder)
             }
-            Err(error) => {
-                // Losing a race is no outage.
-                if error.code() != Some(409) {
-                    self.outage.failed(&error, Timestamp::now());
-                }
-                None
-            }
+            // Losing a race is no outage.
+            Err(error) if error.code() == Some(409) => Err(LOOK_EVERY.mul_f64(fastrand::f64())),
+            Err(error) => Err(self.retry.failed(&error)),
         }
     }
 
@@ -161,13 +167,9 @@ impl Elector {
         Ok(Holder::Us)
     }
 
-    fn collection(&self) -> String {
-        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace)
-    }
-
     /// A blank Lease if there is none yet.
     async fn read(&self) -> Result<Lease, ApiError> {
-        match self.api.get(&format!("{}/{}", self.collection(), self.name)).await {
+        match self.api.send(self.leases.get(&self.name, &GetParams::default())).await {
             Err(error) if error.is_not_found() => {
                 let mut lease = Lease::default();
                 lease.metadata.name = Some(self.name.clone());
@@ -179,11 +181,12 @@ impl Elector {
 
     /// Fails with a conflict if another replica wrote first.
     async fn write(&self, lease: &Lease) -> Result<Vec<u8>, ApiError> {
-        let (method, path) = match lease.metadata.resource_version {
-            Some(_) => (Method::PUT, format!("{}/{}", self.collection(), self.name)),
-            None => (Method::POST, self.collection()),
+        let (params, body) = (PostParams::default(), json!(lease).to_string().into());
+        let request = match lease.metadata.resource_version {
+            Some(_) => self.leases.replace(&self.name, &params, body),
+            None => self.leases.create(&params, body),
         };
-        self.api.send(method, &path, &json!(lease)).await
+        self.api.send(request).await
     }
 }
 

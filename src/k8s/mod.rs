@@ -1,13 +1,13 @@
 //! The few calls that Lifeboat makes to the Kubernetes API.
 
-pub mod access;
+mod access;
 mod api;
 mod dry_run;
 mod error;
 mod events;
-mod follow;
 mod lease;
-mod survey;
+mod once;
+mod watch;
 mod wire;
 
 use std::time::Duration;
@@ -15,14 +15,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
+pub use access::{AccessError, LASTING_REFUSAL};
 pub use api::{Api, ConnectError, without_secrets};
 pub use dry_run::DryRun;
 pub use error::{ApiError, Refusal};
-pub use follow::{ListWatch, Renewal, WatchEvent, Watcher};
 pub use lease::Elector;
-pub use survey::Filter;
+pub use once::persist;
+pub use watch::{ListWatch, Renewal, WatchEvent, Watcher};
 
 use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Version};
+use crate::util::outage::Outages;
 
 /// Which objects a list or a watch covers.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,8 +32,9 @@ pub enum Scope {
     All,
     /// The Node of this name, or the pods on it.
     Node(String),
-    /// Those that have a label with this key.
-    Labelled(&'static str),
+    Namespace(String),
+    /// A label selector, which the API server parses.
+    Labelled(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +77,8 @@ pub type Changes<T> = BoxStream<'static, Result<Change<T>, ApiError>>;
 /// Lists and watches one kind of object.
 #[async_trait]
 pub trait Watchable<T>: Send + Sync {
+    /// Where failures to reach it are reported.
+    fn outages(&self) -> &Outages;
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError>;
     /// The server ends the stream after `span`; the caller opens the next one.
     async fn watch(
@@ -91,7 +96,7 @@ pub trait Cluster:
 {
     async fn get_node(&self, name: &str) -> Result<Node, ApiError>;
     async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<Node, ApiError>;
-    /// The PersistentVolume that a claim is bound to.
+    /// The PersistentVolume that a claim is bound to, if the claim exists.
     async fn volume_of(&self, claim: &Claim) -> Result<Option<String>, ApiError>;
     /// `grace` is in seconds; without it the pod's own applies.
     async fn evict(&self, pod: &Pod, grace: Option<u32>) -> Result<(), ApiError>;

@@ -13,7 +13,8 @@ use super::error::Status;
 use super::{ApiError, Change, Page};
 
 use crate::model::{
-    Attachment, Budget, Claim, Node, Owner, Pod, PodName, PodPhase, Taint, Version, requirements,
+    Attachment, Budget, Claim, Node, Owner, Pod, PodName, PodPhase, Taint, Toleration, Version,
+    requirements,
 };
 
 /// A slim object and where the API keeps it.
@@ -231,7 +232,7 @@ pub struct PodSpec {
     priority: i32,
     termination_grace_period_seconds: Option<i64>,
     volumes: Vec<Volume>,
-    tolerations: Vec<Toleration>,
+    tolerations: Vec<TolerationSpec>,
 }
 
 #[derive(Deserialize)]
@@ -260,7 +261,7 @@ struct ClaimSource {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Toleration {
+struct TolerationSpec {
     key: String,
     effect: String,
 }
@@ -310,11 +311,11 @@ impl Wire for Pod {
             has_persistent_volume: !claims.is_empty()
                 || spec.volumes.iter().any(|volume| volume.aws_elastic_block_store.is_some()),
             claims,
-            tolerated: spec
-                .tolerations
-                .into_iter()
-                .filter(|toleration| matches!(&*toleration.effect, "" | "NoSchedule"))
-                .map(|toleration| toleration.key)
+            tolerations: (spec.tolerations.into_iter())
+                .map(|it| Toleration {
+                    admits: matches!(&*it.effect, "" | "NoSchedule"),
+                    key: it.key,
+                })
                 .collect(),
             drain_annotation: meta.annotations.drain.filter(|text| !text.trim().is_empty()),
         }

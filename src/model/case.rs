@@ -23,6 +23,7 @@ pub enum Cause {
     Restarted,
     Uncordoned,
     Expired,
+    Outlived,
 }
 
 impl fmt::Display for Cause {
@@ -31,6 +32,7 @@ impl fmt::Display for Cause {
             Self::Withdrawn => "it was cancelled or is complete",
             Self::Restarted => "the machine has restarted",
             Self::Expired => "the policy lets it expire",
+            Self::Outlived => "the machine has outlived it",
             Self::Uncordoned => "somebody uncordoned the node",
         })
     }

@@ -125,6 +125,8 @@ pub enum Update {
     /// Nothing is left to gain by going on.
     GivenUp(Report),
     Finished(Report),
+    /// This pod has landed since, and the drain goes on.
+    Resumed(PodName),
 }
 
 impl Update {
@@ -135,7 +137,11 @@ impl Update {
             | Self::Late(report)
             | Self::GivenUp(report)
             | Self::Finished(report) => Some(report),
-            Self::Began(_) | Self::Evicted(_) | Self::Held(..) | Self::Deleted(..) => None,
+            Self::Began(_)
+            | Self::Evicted(_)
+            | Self::Held(..)
+            | Self::Deleted(..)
+            | Self::Resumed(_) => None,
         }
     }
 }

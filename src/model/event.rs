@@ -20,7 +20,8 @@ pub enum Signal {
     Withdrawn(Event),
     /// The instance last started at this time, so older events are about an earlier life.
     Started(Timestamp),
-    /// Only reports use it.
+    /// How the hook with this token stands now.
+    Hook(String, HookState),
     Described(Box<Machine>),
 }
 
@@ -46,8 +47,6 @@ pub struct Machine {
 pub struct Notice {
     pub instance: String,
     pub about: About,
-    /// Auto Scaling sent it to our queue itself or through SNS, and not by way of EventBridge.
-    pub direct: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,6 +71,9 @@ pub struct Hook {
     pub token: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<HookOutcome>,
+    /// Auto Scaling sent it to our queue itself or through SNS, and not by way of EventBridge.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub direct: bool,
     /// Another program is to complete it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub foreign: bool,
@@ -85,6 +87,16 @@ pub enum HookOutcome {
     Expired,
     /// Auto Scaling no longer knows it.
     Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HookState {
+    /// Whose it is has yet to be found out.
+    Undecided,
+    /// With its last expiry, if that is known.
+    Ours(Option<Timestamp>),
+    Foreign,
+    Over(HookOutcome),
 }
 
 /// One announcement of an interruption. It is stored in the Node record, so its serialized form
@@ -114,6 +126,12 @@ pub struct Event {
     pub series: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hook: Option<Hook>,
+    /// The AWS account that a warning came from.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub account: String,
+    /// A reboot came too early to deal with this maintenance, which waits for its window again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deferred: bool,
     /// EC2 has just confirmed that the machine is off. A record is never trusted to say so.
     #[serde(skip)]
     pub confirmed_off: bool,
@@ -168,6 +186,8 @@ impl Event {
             description: String::new(),
             series: None,
             hook: None,
+            account: String::new(),
+            deferred: false,
             confirmed_off: false,
             doubted: false,
         }
@@ -180,7 +200,31 @@ impl Event {
             (None, Kind::Maintenance) => Some(event.series.as_ref().unwrap_or(&event.id).clone()),
             (None, _) => None,
         };
-        (self.kind, self.source) == (other.kind, other.source) && identity(self) == identity(other)
+        (self.kind, self.source) == (other.kind, other.source)
+            && identity(self) == identity(other)
+            && !self.is_from_other_account_than(&other.account)
+    }
+
+    /// False if either is not known.
+    pub fn is_from_other_account_than(&self, account: &str) -> bool {
+        !self.account.is_empty() && !account.is_empty() && self.account != account
+    }
+
+    /// The same event, with what is now known of its hook. An outcome is final.
+    pub fn with_hook(mut self, state: HookState) -> Self {
+        let Some(hook) = self.hook.as_mut().filter(|hook| hook.outcome.is_none()) else {
+            return self;
+        };
+        match state {
+            HookState::Undecided => {}
+            HookState::Ours(None) => hook.foreign = false,
+            HookState::Ours(deadline) => {
+                (hook.foreign, self.deadline, self.doubted) = (false, deadline, false);
+            }
+            HookState::Foreign => (hook.foreign, self.deadline) = (true, None),
+            HookState::Over(outcome) => (hook.foreign, hook.outcome) = (false, Some(outcome)),
+        }
+        self
     }
 
     /// Its hook is ours, and still waits for an outcome.
@@ -211,6 +255,11 @@ impl Kind {
             Self::ScaleIn => Strength::Ending,
             Self::Maintenance | Self::Rebalance => Strength::Advisory,
         }
+    }
+
+    /// Whether it tells of an end that is yet to come, and that nothing can move.
+    pub fn is_warning(self) -> bool {
+        matches!(self, Self::Spot | Self::CapacityReservation)
     }
 
     pub const fn name(self) -> &'static str {

@@ -42,8 +42,7 @@ pub struct Pod {
     pub safe_to_evict: Option<bool>,
     pub has_persistent_volume: bool,
     pub claims: Vec<Claim>,
-    /// The keys of the `NoSchedule` taints that it tolerates. An empty one stands for all.
-    pub tolerated: Vec<String>,
+    pub tolerations: Vec<Toleration>,
     /// The annotation `lifeboat/drain`.
     pub drain_annotation: Option<String>,
 }
@@ -52,6 +51,14 @@ pub struct Pod {
 pub struct Owner {
     pub kind: String,
     pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Toleration {
+    /// An empty one stands for all.
+    pub key: String,
+    /// Its effect is `NoSchedule`, or any.
+    pub admits: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -66,8 +73,9 @@ pub enum PodPhase {
 }
 
 impl Pod {
-    pub fn tolerates(&self, taint_key: &str) -> bool {
-        self.tolerated.iter().any(|key| key.is_empty() || key == taint_key)
+    /// Its tolerations of a taint with this key, whatever their effect.
+    pub fn tolerations_of(&self, key: &str) -> impl Iterator<Item = &Toleration> {
+        self.tolerations.iter().filter(move |it| it.key.is_empty() || it.key == key)
     }
 
     pub fn is_finished(&self) -> bool {

@@ -1,14 +1,18 @@
 //! What the handler tells whoever listens. A listener can neither delay nor change the work.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{CaseChange, CaseDecision, HookOutcome, Machine, Marks, Node, RecordedPhase, Update};
+
+use crate::util::clock::Clock;
+use crate::util::outage::Outages;
 
 #[derive(Clone, Debug)]
 pub enum Progress {
     Case(CaseChange),
     /// The same events call for something else now, because of the time or the Node.
-    Reruled,
+    ActionChanged,
     /// The subject's machine is known, or better known.
     Described,
     /// A case was taken up from the Node's record, in this phase.
@@ -103,4 +107,12 @@ pub struct Subject<'a> {
 pub trait Listener: Send + Sync {
     /// Must return at once.
     fn hear(&self, subject: Subject<'_>, progress: &Progress);
+}
+
+/// What all the parts of one process share.
+#[derive(Clone)]
+pub struct Process {
+    pub clock: Clock,
+    pub listener: Arc<dyn Listener>,
+    pub outages: Outages,
 }

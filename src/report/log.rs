@@ -27,7 +27,7 @@ impl Listener for Log {
                 case(news, decision.map_or("ignore", |decision| decision.action.name()))
             }
             Progress::Described | Progress::Reopened(_) | Progress::Census { .. } => {}
-            Progress::Reruled => info!(
+            Progress::ActionChanged => info!(
                 action = decision.map_or("ignore", |decision| decision.action.name()),
                 "the policy calls for another action"
             ),
@@ -120,6 +120,7 @@ impl Log {
             Update::Deleted(pod, grace) => {
                 warn!(pod = %pod.name, grace_seconds = grace, "last call: deleted a held pod")
             }
+            Update::Resumed(pod) => info!(%pod, "a pod has landed; draining again"),
             Update::Nearing(_) => {}
             Update::Stalled(report) => unfinished(report, "only protected pods remain"),
             Update::Late(report) if !report.listed => {
@@ -153,7 +154,7 @@ fn case(news: &CaseChange, action: &str) {
         CaseChange::Contradicted(event) => {
             return warn!(
                 id = event.id,
-                "EC2 or IMDS contradicts this spot warning, so no budget will be bypassed for it"
+                "EC2 or IMDS contradicts this warning, so no budget will be bypassed for it"
             );
         }
         CaseChange::Ended(event, cause) => {

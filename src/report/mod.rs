@@ -28,10 +28,12 @@ use crate::config::Settings;
 use crate::k8s::Api;
 use crate::model::{Channel, Listener, Progress, Subject};
 use crate::util::clock::Clock;
+use crate::util::outage::Outages;
 
 /// Hands progress to every channel.
 pub struct Reporter {
     clock: Clock,
+    pub outages: Outages,
     log: Log,
     events: Option<Arc<Events>>,
     metrics: Metrics,
@@ -48,13 +50,15 @@ impl Reporter {
         );
         let notifier =
             Notifier::start(Target::all(settings)?, Clock::System, |name| metrics.webhook(name));
+        let outages = Outages::default();
         Ok(Arc::new(Self {
             clock: Clock::System,
             log: Log {
                 remark_on_daemon_sets: !settings.drain.ignore_daemon_sets,
                 dry_run: settings.dry_run,
             },
-            events: Events::new(settings, Clock::System),
+            events: Events::new(settings, Clock::System, outages.clone()),
+            outages,
             metrics,
             health: Health::new(),
             notifier,

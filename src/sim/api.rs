@@ -12,7 +12,8 @@ use super::faults::{Fault, Faults, Fuse, unreachable};
 use super::table::{Object, Table};
 use super::world::{World, refusal};
 use crate::k8s::{ApiError, Changes, Cluster, Freshness, Page, Scope, Watchable};
-use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Version};
+use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Process, Version};
+use crate::util::outage::Outages;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(12);
 
@@ -21,6 +22,7 @@ pub struct Api {
     pub fuse: Arc<Fuse>,
     world: Arc<Mutex<World>>,
     faults: Arc<Faults>,
+    outages: Outages,
     /// The pods that this drain has heard are leaving.
     acknowledged: Arc<Mutex<BTreeSet<String>>>,
 }
@@ -28,7 +30,18 @@ pub struct Api {
 impl Api {
     pub fn new(world: World, faults: Faults) -> Self {
         let (world, faults) = (Arc::new(Mutex::new(world)), Arc::new(faults));
-        Self { fuse: Arc::default(), world, faults, acknowledged: Arc::default() }
+        Self {
+            fuse: Arc::default(),
+            world,
+            faults,
+            outages: Outages::default(),
+            acknowledged: Arc::default(),
+        }
+    }
+
+    pub fn process(&self) -> Process {
+        let clock = self.world().clock;
+        Process { clock, listener: Arc::new(self.clone()), outages: self.outages.clone() }
     }
 
     /// A new drain may start from a stale list, and so ask about a pod that has left.
@@ -99,6 +112,10 @@ stored!(Node => nodes, Pod => pods, Budget => budgets, Attachment => attachments
 
 #[async_trait]
 impl<T: Stored> Watchable<T> for Api {
+    fn outages(&self) -> &Outages {
+        &self.outages
+    }
+
     async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError> {
         self.call(|world| {
             let latest = world.version.get();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -12,10 +13,13 @@ use tokio::time::{sleep, timeout};
 use super::api::Api;
 use super::scenario::{Happening, NODE, Scenario, meddle};
 use crate::drain::Drainer;
-use crate::handler::{self, Driver};
+use crate::handler::{self, ADVISORY_LABEL, Handler, NodeScope, Setup};
 use crate::k8s::{Cluster, Scope};
-use crate::model::{DrainTerms, Kind, Listener, Node, Progress, Signal, Subject, Update};
-use crate::node_mode::{ADVISORY_LABEL, NodeMode};
+use crate::model::{
+    DrainTerms, Kind, Listener, Needs, Node, Process, Progress, Signal, Subject, Update,
+};
+use crate::monitor::{Delivery, Monitor};
+use crate::steps::{Steps, VolumeWait};
 use crate::util::clock::{Clock, Saturating, at};
 
 /// Long enough, after the last surprise, for any drain that can finish to do so.
@@ -59,12 +63,44 @@ pub fn start_world(scenario: &Scenario) -> (Api, Clock) {
     (api, clock)
 }
 
-/// What the daemon does, with `imds` in the monitor's place.
+/// In the place of IMDS's monitor.
+struct Scripted {
+    listings: watch::Receiver<BTreeMap<Kind, Signal>>,
+    lag: u64,
+}
+
+#[async_trait]
+impl Monitor for Scripted {
+    fn activity(&self) -> &'static str {
+        "playing the script"
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    async fn run(&self, _: &Process, deliveries: &mpsc::UnboundedSender<Delivery>) {
+        let mut listings = self.listings.clone();
+        loop {
+            let mut listed = listings.borrow_and_update().clone();
+            let kind = Kind::Maintenance;
+            listed.entry(kind).or_insert(Signal::Listed { kind, active: vec![], over: vec![] });
+            let mut signals = Vec::from_iter(listed.into_values());
+            fastrand::shuffle(&mut signals);
+            for signal in signals {
+                sleep(Duration::from_millis(fastrand::u64(..=self.lag))).await;
+                let _ = deliveries.send(Delivery::Node(NODE.into(), signal));
+            }
+            listings.changed().await.unwrap();
+        }
+    }
+}
+
+/// What the daemon does in node mode.
 async fn process(
     api: Api,
-    options: handler::Options,
-    lag: u64,
-    mut imds: watch::Receiver<BTreeMap<Kind, Signal>>,
+    mut options: handler::Options,
+    imds: Scripted,
     working: watch::Sender<bool>,
 ) {
     let node = loop {
@@ -73,35 +109,23 @@ async fn process(
             Err(_) => sleep(Duration::from_secs(1)).await,
         }
     };
-    let clock = api.world().clock;
-    let (sender, signals) = mpsc::channel(16);
-    let mut mode =
-        NodeMode::new(Arc::new(api.clone()), Arc::new(api), clock, options, NODE.into(), signals);
-    mode.resume(node);
-    let drive = async {
-        loop {
-            working.send_replace(mode.is_working());
-            mode.turn().await.unwrap();
-        }
-    };
-    let monitor = async {
-        loop {
-            let mut listed = imds.borrow_and_update().clone();
-            let kind = Kind::Maintenance;
-            listed.entry(kind).or_insert(Signal::Listed { kind, active: vec![], over: vec![] });
-            let mut signals = Vec::from_iter(listed.into_values());
-            fastrand::shuffle(&mut signals);
-            for signal in signals {
-                sleep(Duration::from_millis(fastrand::u64(..=lag))).await;
-                sender.send(signal).await.unwrap();
-            }
-            imds.changed().await.unwrap();
-        }
-    };
-    tokio::select! {
-        biased;
-        () = drive => {}
-        () = monitor => {}
+    options.limits.is_shared = true;
+    let mut handler = Handler::new(Setup {
+        process: api.process(),
+        cluster: Arc::new(api),
+        scope: NodeScope::Own { name: NODE.into(), node: Some(Box::new(node)) },
+        options,
+        monitors: vec![Arc::new(imds)],
+        steps: Steps {
+            before_out_of_service: vec![Arc::new(VolumeWait::for_taint())],
+            ..Steps::default()
+        },
+        hooks: None,
+        intake: None,
+    });
+    loop {
+        working.send_replace(handler.is_working());
+        handler.turn().await;
     }
 }
 
@@ -114,8 +138,8 @@ pub fn handler(scenario: &Scenario) -> Outcome {
         // Dropping the set kills the process.
         let mut start = |delay| {
             let (options, delay) = (scenario.options.clone(), Duration::from_secs(delay));
-            let process =
-                process(api.clone(), options, scenario.lag, imds.subscribe(), working.clone());
+            let imds = Scripted { listings: imds.subscribe(), lag: scenario.lag };
+            let process = process(api.clone(), options, imds, working.clone());
             api.world().trail.starts.push(clock.now().plus(delay));
             api.fuse.light(fuses.next());
             let mut task = JoinSet::new();
@@ -195,8 +219,12 @@ pub fn drainer(scenario: &Scenario) -> Outcome {
         }
         sleep(AFTERMATH).await;
         while let Ok((_, node, update)) = updates.try_recv() {
-            if matches!(update, Update::Finished(_)) {
-                assert!(unfinished.remove(&node), "{node} finished twice");
+            match update {
+                Update::Finished(_) => assert!(unfinished.remove(&node), "{node} finished twice"),
+                Update::Resumed(_) => {
+                    assert!(unfinished.insert(node), "resumed before it finished")
+                }
+                _ => {}
             }
         }
         assert!(!updates.is_closed(), "the evictor stopped");

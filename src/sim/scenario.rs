@@ -9,10 +9,11 @@ use super::faults::{Faults, Fuse};
 use super::wishes::{self, NOTICE, POOL_LABEL, POOLS, Wishes};
 use super::world::{Admission, THEIRS, World};
 use crate::drain::{self, Rules};
-use crate::handler::{self, MarkOptions};
+use crate::handler;
 use crate::model::{
     Action, Budget, Event, Kind, Node, NodeLimit, Owner, Pod, PodPhase, Signal, Strength, Taint,
 };
+use crate::store::marks;
 use crate::store::policy::Policy;
 use crate::util::clock::{Clock, Saturating, at};
 use crate::util::rate::Rate;
@@ -131,7 +132,7 @@ impl Scenario {
         let wishes = Wishes::default();
         let options = handler::Options {
             policy: Policy { last_call_from: Some(Strength::Urgent), ..wishes.policy() },
-            marks: MarkOptions::default(),
+            marks: marks::Options::default(),
             drain: drain::Options {
                 rules: Rules { pod_rules: wishes::pod_rules(), ..Rules::default() },
                 grace: None,
@@ -141,7 +142,6 @@ impl Scenario {
                 rate: None,
             },
             limits: handler::Limits::of_workers(10),
-            may_watch_attachments: true,
             adopt_booted_at: Some(at(-1000)),
         };
         Self {

@@ -16,6 +16,7 @@ pub trait Object: Clone + Send + Sync + 'static {
         match scope {
             Scope::All => true,
             Scope::Labelled(key) => self.has_label(key),
+            Scope::Namespace(_) => unreachable!("only `plan` lists a namespace"),
             Scope::Node(name) => self.node() == name,
         }
     }

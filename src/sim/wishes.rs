@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::scenario::{one_in, pick};
-use crate::handler::MarkOptions;
 use crate::model::{Action, Kind, Pod, PodRule, Taint};
+use crate::store::marks;
 use crate::store::policy::{Policy, Rule};
 
 pub const POOL_LABEL: &str = "pool";
@@ -86,8 +86,8 @@ impl Wishes {
     }
 }
 
-pub fn random_marks() -> MarkOptions {
-    MarkOptions {
+pub fn random_marks() -> marks::Options {
+    marks::Options {
         cordon_taint: one_in(5).then(|| Taint::new(CORDON_TAINT, "true", "NoSchedule")),
         taint_effect: pick(&[None, None, Some("NoSchedule"), Some("NoExecute")]),
         exclude_from_load_balancers: one_in(2),

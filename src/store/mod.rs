@@ -3,9 +3,12 @@
 
 pub mod adoption;
 mod case;
+mod lifetime;
 pub mod marks;
+pub mod phase;
 pub mod policy;
 mod record;
+pub mod terms;
 
 pub use case::Case;
 pub use record::Record;

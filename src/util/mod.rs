@@ -6,5 +6,6 @@ pub mod clock;
 pub mod outage;
 pub mod rate;
 pub mod retry;
+pub mod task;
 pub mod text;
 pub mod timers;

@@ -1,226 +1,106 @@
-//! Logs a failing dependency without flooding: once, then rarely, then its recovery.
-//!
-//! The failures of a [`Dependency`] are also posted for the probes and metrics. Like the log, that
-//! board belongs to the process, so that no loop needs a handle to it.
+//! Which activities are failing: for the log, without flooding it, and for the probes and metrics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::time::Instant;
-
-use crate::model::Kind;
 
 /// Between warnings about one lasting outage.
 const REMINDER_GAP: Duration = Duration::from_secs(60);
-
 /// Between warnings about separate outages, since a flapping dependency starts one every other call.
 const RELAPSE_GAP: Duration = Duration::from_secs(10);
-
 /// A blip is over sooner. With the slowest timeout, a long poll's 25 s, this stays under 30 s.
 const LASTING: Duration = Duration::from_secs(3);
 
-static BOARD: Mutex<Board> =
-    Mutex::new(Board { next_id: 0, troubles: BTreeMap::new(), failures: BTreeMap::new() });
-
 /// What Lifeboat cannot work without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Dependency {
-    Imds(Kind),
-    Queue,
-    Api,
+pub struct Dependency {
+    pub name: &'static str,
+    /// aws-node-termination-handler's name for the monitor that polls it.
+    pub monitor: Option<&'static str>,
 }
 
 impl Dependency {
-    /// aws-node-termination-handler's name for the monitor that polls it.
-    pub fn monitor(self) -> Option<&'static str> {
-        match self {
-            Self::Imds(Kind::Spot) => Some("SPOT_ITN_MONITOR"),
-            Self::Imds(Kind::Rebalance) => Some("REBALANCE_RECOMMENDATION_MONITOR"),
-            Self::Imds(Kind::Maintenance) => Some("SCHEDULED_EVENT_MONITOR"),
-            Self::Imds(Kind::ScaleIn) => Some("ASG_LIFECYCLE_MONITOR"),
-            Self::Queue => Some("SQS_MONITOR"),
-            Self::Imds(_) | Self::Api => None,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Imds(_) => "imds",
-            Self::Queue => "queue",
-            Self::Api => "api",
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Trouble {
-    pub dependency: Dependency,
-    pub cause: String,
-    since: Instant,
-}
-
-struct Board {
-    next_id: u64,
-    troubles: BTreeMap<u64, Trouble>,
-    failures: BTreeMap<Dependency, u64>,
-}
-
-fn board() -> MutexGuard<'static, Board> {
-    BOARD.lock().unwrap_or_else(PoisonError::into_inner)
+    pub const API: Self = Self { name: "api", monitor: None };
+    /// EC2 and Auto Scaling.
+    pub const AWS: Self = Self { name: "aws", monitor: None };
 }
 
 /// How the dependencies stand.
 #[derive(Debug, Default)]
-pub struct Outages {
-    /// In order of cause, each cause once.
-    pub lasting: Vec<Trouble>,
+pub struct OutageReport {
+    /// By cause.
+    pub lasting: BTreeMap<String, Dependency>,
     /// Since the process started.
     pub failures: BTreeMap<Dependency, u64>,
 }
 
+/// Its clones share one state. [`super::retry::Retry`] writes to it.
+#[derive(Clone, Debug, Default)]
+pub struct Outages(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    last_id: u64,
+    /// The cause of each failing activity, and since when.
+    troubles: BTreeMap<u64, (Dependency, String, Instant)>,
+    failures: BTreeMap<Dependency, u64>,
+    /// By activity: when it was last warned of, and whether a recovery has yet to answer that.
+    warnings: BTreeMap<&'static str, (Instant, bool)>,
+    denials: BTreeSet<&'static str>,
+}
+
 impl Outages {
-    pub fn now() -> Self {
-        let board = board();
-        let lasting = board.troubles.values().filter(|trouble| trouble.since.elapsed() >= LASTING);
-        let by_cause: BTreeMap<_, _> = lasting.map(|trouble| (&trouble.cause, trouble)).collect();
-        Self {
-            lasting: by_cause.into_values().cloned().collect(),
-            failures: board.failures.clone(),
+    pub fn report(&self) -> OutageReport {
+        let state = self.state();
+        let lasting = state.troubles.values().filter(|(.., since)| since.elapsed() >= LASTING);
+        OutageReport {
+            lasting: lasting.map(|(dependency, cause, _)| (cause.clone(), *dependency)).collect(),
+            failures: state.failures.clone(),
         }
     }
-}
 
-/// One activity's place on the board. Its trouble goes with it, since nothing would clear it later.
-#[derive(Debug)]
-struct Posting {
-    id: u64,
-    dependency: Dependency,
-}
-
-impl Posting {
-    fn post(&self, cause: String) {
-        let (mut board, dependency) = (board(), self.dependency);
-        *board.failures.entry(dependency).or_default() += 1;
-        let since = board.troubles.get(&self.id).map_or_else(Instant::now, |earlier| earlier.since);
-        board.troubles.insert(self.id, Trouble { dependency, cause, since });
-    }
-
-    fn clear(&self) {
-        board().troubles.remove(&self.id);
-    }
-}
-
-impl Drop for Posting {
-    fn drop(&mut self) {
-        self.clear();
-    }
-}
-
-/// Whether one repeated activity is failing, and what the log already says about that.
-#[derive(Debug)]
-pub struct Outage {
-    what: &'static str,
-    /// Since the last success.
-    failures: u64,
-    /// Whether the log's last word is a warning, which a recovery must answer.
-    announced: bool,
-    warned_at: Option<Timestamp>,
-    posting: Option<Posting>,
-}
-
-impl Outage {
-    /// `what` names the activity, as in "reading spot notices".
-    pub fn new(what: &'static str) -> Self {
-        Self { what, failures: 0, announced: false, warned_at: None, posting: None }
-    }
-
-    /// Makes a lasting failure fail the readiness probe. The activity must retry until it works.
-    pub fn of(self, dependency: Dependency) -> Self {
-        let mut board = board();
-        board.next_id += 1;
-        let id = board.next_id;
-        drop(board);
-        Self { posting: Some(Posting { id, dependency }), ..self }
-    }
-
-    pub fn failed(&mut self, error: &dyn Display, now: Timestamp) {
-        self.failures = self.failures.saturating_add(1);
-        if let Some(posting) = &self.posting {
-            posting.post(format!("{} is failing: {error}", self.what));
+    /// Warns, the first time only, that an optional call is refused.
+    pub fn denied(&self, action: &'static str, cost: &str, error: &dyn Display) {
+        if self.state().denials.insert(action) {
+            tracing::warn!(%error, "{action} is not allowed, so {cost}");
         }
-        let gap = if self.announced { REMINDER_GAP } else { RELAPSE_GAP };
-        // Unsigned, so that a clock set back does not silence the log.
-        let too_soon = |last| now.duration_since(last).unsigned_abs() < gap;
-        if self.warned_at.is_some_and(too_soon) {
-            return;
-        }
-        tracing::warn!(%error, failures = self.failures, "{} is failing; retrying", self.what);
-        self.announced = true;
-        self.warned_at = Some(now);
     }
 
-    /// Call it on every success; it logs only if a warning stands.
-    pub fn recovered(&mut self) {
-        if self.announced {
-            tracing::info!(failures = self.failures, "{} works again", self.what);
+    pub(super) fn warn(&self, what: &'static str, error: &dyn Display, failures: u32) {
+        let mut state = self.state();
+        let is_due = state.warnings.get(what).is_none_or(|&(time, stands)| {
+            time.elapsed() >= if stands { REMINDER_GAP } else { RELAPSE_GAP }
+        });
+        if is_due {
+            state.warnings.insert(what, (Instant::now(), true));
+            tracing::warn!(%error, failures, "{what} is failing; retrying");
         }
-        if let Some(posting) = &self.posting {
-            posting.clear();
-        }
-        self.announced = false;
-        self.failures = 0;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::util::captured_log::CapturedLog;
-    use crate::util::clock::at;
-
-    #[test]
-    fn an_outage_is_logged_once_then_each_minute_then_on_recovery() {
-        let log = CapturedLog::start();
-        let mut outage = Outage::new("polling");
-        outage.recovered();
-        (0..60).for_each(|second| outage.failed(&"refused", at(second)));
-        assert_eq!(log.count("refused"), 1);
-        (60..150).for_each(|second| outage.failed(&"refused", at(second)));
-        outage.recovered();
-        outage.recovered();
-        assert_eq!(log.count("polling is failing"), 3);
-        assert_eq!(log.count("polling works again"), 1);
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_failure_is_posted_once_it_lasts_and_until_its_activity_recovers_or_ends() {
-        let is_posted =
-            || Outages::now().lasting.iter().any(|it| it.cause == "rowing is failing: no oars");
-        let mut outage = Outage::new("rowing").of(Dependency::Api);
-        for _ in 0..2 {
-            outage.recovered();
-            outage.failed(&"no oars", at(0));
-            assert!(!is_posted());
-            tokio::time::sleep(LASTING).await;
-            outage.failed(&"no oars", at(3));
-            assert!(is_posted());
+    pub(super) fn recovered(&self, what: &'static str, failures: u32) {
+        if self.state().warnings.get_mut(what).is_some_and(|(_, stands)| std::mem::take(stands)) {
+            tracing::info!(failures, "{what} works again");
         }
-        drop(outage);
-        assert!(!is_posted());
     }
 
-    #[test]
-    fn flapping_does_not_flood_the_log() {
-        let log = CapturedLog::start();
-        let mut outage = Outage::new("polling");
-        for second in 0..30 {
-            outage.failed(&"refused", at(second));
-            outage.recovered();
-        }
-        assert_eq!(log.count("is failing"), 3);
-        assert_eq!(log.count("works again"), 3);
+    /// Returns the trouble's id, which is new if it had none.
+    pub(super) fn post(&self, id: Option<u64>, dependency: Dependency, cause: String) -> u64 {
+        let mut state = self.state();
+        state.last_id += 1;
+        let id = id.unwrap_or(state.last_id);
+        *state.failures.entry(dependency).or_default() += 1;
+        state.troubles.entry(id).or_insert((dependency, String::new(), Instant::now())).1 = cause;
+        id
+    }
+
+    pub(super) fn clear(&self, id: u64) {
+        self.state().troubles.remove(&id);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

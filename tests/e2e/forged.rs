@@ -22,7 +22,7 @@ async fn a_recorded_spot_warning_that_imds_does_not_list_bypasses_no_budget() {
     forge_spot_warning(&scene.node, "imds").await;
     let lifeboat = scene.lifeboat().start().await;
 
-    lifeboat.printed("contradicts this spot warning").await;
+    lifeboat.printed("contradicts this warning").await;
     scene.eviction_answered("held", 429).await;
     scene.keeps_serving("held").await;
 

@@ -3,7 +3,7 @@
 //! An action that writes is tried on a receipt or a hook that cannot exist. AWS then answers either
 //! that it is not allowed or that there is no such thing, and nothing changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -16,10 +16,10 @@ use super::{hooks, tags};
 use crate::app::options;
 use crate::aws::{
     self, AwsError, Connection, GROUP_TAG, Instance, LifecycleAction, LifecycleHook, Rejection,
-    Transition,
+    SetupError, Transition,
 };
 use crate::config::Settings;
-use crate::model::Node;
+use crate::model::{Need, Node};
 use crate::util::text::count;
 
 const DESCRIBE_LIMIT: Duration = Duration::from_secs(30);
@@ -40,19 +40,21 @@ fn check(name: &str) -> Check {
     Check::new("AWS", name)
 }
 
-pub async fn examine(settings: &Settings, nodes: Option<&[Node]>) -> Vec<Finding> {
+pub async fn examine(
+    settings: &Settings,
+    aws: Result<Connection, SetupError>,
+    needs: &[Need<&str>],
+    nodes: Option<&[Node]>,
+) -> Vec<Finding> {
     let rest = || check("queue, tags and IAM").unchecked("they need AWS");
-    // A dry run's clients would answer for AWS.
-    let options = aws::Options { dry_run: false, ..options::aws(settings) };
-    let url = options.queue_url.clone();
-    let aws = match aws::connect(options).await {
+    let aws = match aws {
         Ok(aws) => aws,
         Err(error) => {
             let remedy = "Correct that setting. Lifeboat does not start until then.";
             return vec![check("settings").failed(error, remedy), rest()];
         }
     };
-    let mut findings = vec![region(&aws.region, &url)];
+    let mut findings = vec![region(&aws.region, settings.queue.url.as_deref().unwrap_or_default())];
     if let Err(error) = aws.probe.find_credentials().await {
         findings.extend([check("credentials").failed(error, CREDENTIALS), rest()]);
         return findings;
@@ -75,11 +77,11 @@ pub async fn examine(settings: &Settings, nodes: Option<&[Node]>) -> Vec<Finding
         Err(_) => check("dead letters").unchecked("the queue's attributes cannot be read"),
     });
     findings.push(tags::judge(check("managed tag"), settings, nodes.zip(instances.ok())));
-    let owner = options::hook_owner(settings);
+    let owner = options::hooks(settings).owner;
     let of_groups = groups.iter().zip(trials.hooks.iter().flatten().flatten());
     findings.extend(of_groups.map(|(group, found)| hooks::judge(&owner, group, found)));
     let described = instances.map(drop).map_err(Clone::clone);
-    findings.extend(trials.findings(settings, described, groups.len()));
+    findings.extend(trials.findings(settings, needs, described, groups.len()));
     findings
 }
 
@@ -160,7 +162,7 @@ impl Trials {
                 token: Some(NO_TOKEN.into()),
             }));
         let on_hooks = writes && !groups.is_empty();
-        let beats = on_hooks && options::heartbeats(settings).is_some();
+        let beats = on_hooks && options::hooks(settings).heartbeats.is_some();
         let (delete, hide, complete, heartbeat, hooks) = tokio::join!(
             only_if(writes, aws.queue.delete(&receipt)),
             only_if(writes, aws.queue.hide(&receipt, Duration::ZERO)),
@@ -185,7 +187,7 @@ impl Trials {
 
     fn holding(&self, settings: &Settings, is_fifo: bool) -> Holding {
         let is_denied = |answer: &Option<Answer>| matches!(answer, Some(Err(AwsError::Denied(_))));
-        let beats = options::heartbeats(settings).filter(|_| !is_denied(&self.heartbeat));
+        let beats = options::hooks(settings).heartbeats.filter(|_| !is_denied(&self.heartbeat));
         let span = |hook: &LifecycleHook| {
             let timeouts = hook.timeouts.filter(|_| hook.transition == Transition::Terminating)?;
             let life = beats.map_or(timeouts.heartbeat, |beats| beats.life(timeouts.heartbeat));
@@ -206,26 +208,26 @@ impl Trials {
         }
     }
 
-    fn findings(self, settings: &Settings, described: Answer, groups: usize) -> Vec<Finding> {
-        let hooks = self.hooks.map(|hooks| hooks.map(drop));
-        // With what is lost if an optional action is refused.
-        let mut actions = vec![
-            ("sqs:DeleteMessage", self.delete, None),
-            ("ec2:DescribeInstances", Some(described), None),
-            ("autoscaling:CompleteLifecycleAction", self.complete, None),
-            ("sqs:ChangeMessageVisibility", self.hide, Some("a held message keeps returning")),
-            (
-                "autoscaling:DescribeLifecycleHooks",
-                hooks,
-                Some("hooks have no known deadline or owner"),
-            ),
-        ];
-        if options::heartbeats(settings).is_some() {
-            let cost = Some("hooks expire at their own timeout");
-            actions.push(("autoscaling:RecordLifecycleActionHeartbeat", self.heartbeat, cost));
-        }
-        let judged = actions.into_iter().map(|(action, answer, cost)| {
+    fn findings(
+        self,
+        settings: &Settings,
+        needs: &[Need<&str>],
+        described: Answer,
+        groups: usize,
+    ) -> Vec<Finding> {
+        let mut tried = HashMap::from([
+            ("sqs:DeleteMessage", self.delete),
+            ("sqs:ChangeMessageVisibility", self.hide),
+            ("ec2:DescribeInstances", Some(described)),
+            ("autoscaling:CompleteLifecycleAction", self.complete),
+            ("autoscaling:DescribeLifecycleHooks", self.hooks.map(|hooks| hooks.map(drop))),
+            ("autoscaling:RecordLifecycleActionHeartbeat", self.heartbeat),
+        ]);
+        let judged = needs.iter().map(|&Need { right: action, cost }| {
             let check = Check::new("IAM", action);
+            let Some(answer) = tried.remove(action) else {
+                return check.unchecked("it cannot be tried without an effect");
+            };
             let allow = format!("Allow {action} in the IAM policy of Lifeboat's role.");
             let bare =
                 |why: &str| why.trim_start_matches(action).trim_start_matches(": ").to_owned();
@@ -247,9 +249,7 @@ impl Trials {
                 (Some(Err(AwsError::Failed(why))), Some(_)) => check.unchecked(bare(&why)),
             }
         });
-        let receive = Check::new("IAM", "sqs:ReceiveMessage")
-            .unchecked("required, but trying it would take a message");
-        [receive].into_iter().chain(judged).collect()
+        judged.collect()
     }
 }
 

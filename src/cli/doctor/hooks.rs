@@ -2,7 +2,7 @@
 
 use super::finding::{Check, Finding};
 use crate::aws::{LifecycleHook, Transition};
-use crate::fleet::hook_owner::{Arrival, Group, HookOwner, Whose, is_of_eks};
+use crate::handler::hooks::owner::{Arrival, Group, HookOwner, Whose, is_of_eks};
 
 pub fn judge(owner: &HookOwner, group: &str, hooks: &[LifecycleHook]) -> Finding {
     let check = Check::new("AWS", &format!("hooks of {group}"));

@@ -7,18 +7,15 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::finding::{Check, Finding};
-use crate::app::options;
-use crate::cli::retry::persist;
 use crate::config::Settings;
-use crate::k8s::access::Permission;
-use crate::k8s::{Api, ApiError, Cluster, Freshness, Scope, Watchable};
-use crate::model::Node;
+use crate::k8s::{Api, ApiError, Cluster, Scope, persist};
+use crate::model::{Need, Node, Permission};
+use crate::util::outage::Outages;
 use crate::util::text::count;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// For all the permissions, and again for the Nodes.
 const LIMIT: Duration = Duration::from_secs(30);
-const PAGE: u32 = 500;
 
 const REACH: &str = "Check the API server's address (KUBECONFIG, or KUBERNETES_SERVICE_HOST in a \
     pod), its certificate, and any proxy or NetworkPolicy on the way.";
@@ -28,7 +25,10 @@ fn check(name: impl ToString) -> Check {
 }
 
 /// Also returns the Nodes that this configuration acts on, if they can be read.
-pub async fn examine(settings: &Settings) -> (Vec<Finding>, Option<Vec<Node>>) {
+pub async fn examine(
+    settings: &Settings,
+    needs: &[Need<Permission>],
+) -> (Vec<Finding>, Option<Vec<Node>>) {
     let stopped = |finding| {
         let rest = check("permissions and Nodes").unchecked("they need the API server");
         (vec![finding, rest], None)
@@ -41,10 +41,7 @@ pub async fn examine(settings: &Settings) -> (Vec<Finding>, Option<Vec<Node>>) {
             return stopped(check("credentials").failed(why, remedy));
         }
     };
-    let needs = options::needs(settings);
-    let optional = needs.optional_permissions();
-    let permissions = [needs.permissions(), optional.clone()].concat();
-    let answers = match review(&api, &permissions).await {
+    let answers = match review(&api, needs).await {
         Ok(answers) => answers,
         Err(error) => return stopped(match error.code() {
             Some(401 | 403) => check("credentials").failed(
@@ -60,15 +57,16 @@ pub async fn examine(settings: &Settings) -> (Vec<Finding>, Option<Vec<Node>>) {
         own_node(&api, &settings.node_name).await
     };
     let mut findings = vec![check("credentials").ok("the API server accepts them"), finding];
-    let judged = permissions.iter().zip(answers);
-    findings.extend(judged.map(|(it, answer)| judge(it, answer, optional.contains(it))));
+    findings.extend(needs.iter().zip(answers).map(|(need, answer)| judge(need, answer)));
     (findings, nodes)
 }
 
 /// On a thread of its own, because a kubeconfig's credential plugin blocks while it runs.
 async fn connect(settings: &Settings) -> Result<Api, String> {
     let (host, port) = (settings.kubernetes.host.clone(), settings.kubernetes.port);
-    let connect = move || Handle::current().block_on(Api::connect(host.as_deref().zip(port)));
+    let connect = move || {
+        Handle::current().block_on(Api::connect(host.as_deref().zip(port), Outages::default()))
+    };
     match timeout(CONNECT_LIMIT, spawn_blocking(connect)).await {
         Ok(Ok(connected)) => connected.map_err(|error| error.to_string()),
         Ok(Err(error)) => Err(error.to_string()),
@@ -77,24 +75,23 @@ async fn connect(settings: &Settings) -> Result<Api, String> {
 }
 
 /// One at a time, because a busy API server is slow to accept a connection for each.
-async fn review(api: &Api, permissions: &[Permission]) -> Result<Vec<bool>, ApiError> {
+async fn review(api: &Api, needs: &[Need<Permission>]) -> Result<Vec<bool>, ApiError> {
     let (mut answers, end) = (Vec::new(), Instant::now() + LIMIT);
-    for permission in permissions {
-        answers.push(ask(end, || api.is_allowed(permission)).await?);
+    for need in needs {
+        answers.push(by(end, persist(|| api.is_allowed(&need.right))).await?);
     }
     Ok(answers)
 }
 
-/// The daemon waits out a hiccup, so one is no fault.
-async fn ask<T, F>(end: Instant, call: impl Fn() -> F) -> Result<T, ApiError>
-where
-    F: Future<Output = Result<T, ApiError>>,
-{
+async fn by<T>(
+    end: Instant,
+    call: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
     let late = |_| ApiError::Unreachable(format!("not done within {LIMIT:?}"));
-    timeout_at(end, persist(call)).await.map_err(late)?
+    timeout_at(end, call).await.map_err(late)?
 }
 
-fn judge(permission: &Permission, is_allowed: bool, is_optional: bool) -> Finding {
+fn judge(Need { right: permission, cost }: &Need<Permission>, is_allowed: bool) -> Finding {
     let check = Check::new("RBAC", permission);
     let Permission { verb, group, resource, namespace, .. } = permission;
     if is_allowed {
@@ -103,15 +100,14 @@ fn judge(permission: &Permission, is_allowed: bool, is_optional: bool) -> Findin
     let role = namespace.as_ref().map_or("ClusterRole".into(), |it| format!("Role in {it}"));
     let rule = format!("{{apiGroups: [{group:?}], resources: [{resource}], verbs: [{verb}]}}");
     let remedy = format!("Add to Lifeboat's {role}: {rule}");
-    if is_optional {
-        check.warning("not allowed, so a problem may be recorded only in the log", remedy)
-    } else {
-        check.failed("not allowed", remedy)
+    match cost {
+        Some(cost) => check.warning(format!("not allowed, so {cost}"), remedy),
+        None => check.failed("not allowed", remedy),
     }
 }
 
 async fn own_node(api: &Api, name: &str) -> (Finding, Option<Vec<Node>>) {
-    match ask(Instant::now() + LIMIT, || api.get_node(name)).await {
+    match by(Instant::now() + LIMIT, persist(|| api.get_node(name))).await {
         Ok(node) => (check("Node").ok(format!("{name} exists")), Some(vec![node])),
         Err(error) if error.is_not_found() => {
             let remedy = "Set NODE_NAME from the pod's spec.nodeName, through the downward API.";
@@ -122,18 +118,7 @@ async fn own_node(api: &Api, name: &str) -> (Finding, Option<Vec<Node>>) {
 }
 
 async fn all_nodes(api: &Api) -> (Finding, Option<Vec<Node>>) {
-    let end = Instant::now() + LIMIT;
-    let list = async {
-        let (mut nodes, mut freshness) = (Vec::new(), Freshness::Latest { limit: Some(PAGE) });
-        loop {
-            let page =
-                ask(end, || Watchable::<Node>::list(api, &Scope::All, freshness.clone())).await?;
-            nodes.extend(page.items);
-            let Some(token) = page.next else { return Ok(nodes) };
-            freshness = Freshness::Continued { limit: PAGE, token };
-        }
-    };
-    match list.await {
+    match by(Instant::now() + LIMIT, api.list_all::<Node>(Scope::All)).await {
         Ok(nodes) => {
             let on_ec2 = nodes.iter().filter_map(Node::instance).count();
             let detail =

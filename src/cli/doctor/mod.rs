@@ -15,6 +15,8 @@ use finding::{Check, Finding, Report};
 
 use super::shared::{Output, block_on, environment};
 use super::{fail, print, refuse, run};
+use crate::app::options;
+use crate::app::parts::Parts;
 use crate::config::{self, Loaded, Request, Settings};
 
 #[derive(clap::Args)]
@@ -95,11 +97,17 @@ fn check(name: &str) -> Check {
 async fn examine(Loaded { settings, warnings }: Loaded, send_test: bool) -> Report {
     let mode = if settings.queue.enabled { "queue" } else { "node" };
     let dependencies = async {
-        let (mut findings, nodes) = kubernetes::examine(&settings).await;
-        findings.extend(if settings.queue.enabled {
-            aws::examine(&settings, nodes.as_deref()).await
-        } else {
-            imds::examine(&settings, nodes.iter().flatten().next()).await
+        // A dry run's clients would answer for AWS.
+        let options = crate::aws::Options { dry_run: false, ..options::aws(&settings) };
+        let aws =
+            if settings.queue.enabled { Some(crate::aws::connect(options).await) } else { None };
+        // A part that cannot be made fails its own check below.
+        let parts = Parts::assemble(&settings, aws.iter().flatten().next()).unwrap_or_default();
+        let needs = parts.needs(&settings);
+        let (mut findings, nodes) = kubernetes::examine(&settings, &needs.rbac).await;
+        findings.extend(match aws {
+            Some(aws) => aws::examine(&settings, aws, &needs.iam, nodes.as_deref()).await,
+            None => imds::examine(&settings, nodes.iter().flatten().next()).await,
         });
         findings
     };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::finding::{Check, Finding, some_of};
 use crate::aws::Instance;
 use crate::config::Settings;
-use crate::fleet::ManagedTag;
+use crate::handler::intake::ManagedTag;
 use crate::model::Node;
 use crate::util::text::count;
 

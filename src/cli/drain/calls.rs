@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::args::{DryRun, NodeArgs};
-use crate::cli::retry::persist;
-use crate::k8s::{Api, Cluster};
+use crate::k8s::{Api, Cluster, persist};
 use crate::model::Node;
 
 pub const MAX_IN_FLIGHT: usize = 16;

@@ -5,8 +5,7 @@ use futures::{StreamExt, stream};
 use super::args::DryRun;
 use super::calls::MAX_IN_FLIGHT;
 use super::outcome::{Ending, NodeOutcome};
-use crate::cli::retry::persist;
-use crate::k8s::{Api, Cluster};
+use crate::k8s::{Api, Cluster, persist};
 use crate::model::{Node, NodePatch, RecordedPhase, Strength};
 use crate::store::Record;
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::args::{DrainArgs, DryRun};
@@ -16,12 +15,12 @@ use super::outcome::{Ending, NodeOutcome, PodNote};
 use super::preflight::Judged;
 use super::screen::Screen;
 use crate::drain::{DrainId, Drainer, Options, Reply, Rules, Updates};
-use crate::k8s::access::LASTING_REFUSAL;
-use crate::k8s::{Api, ApiError, Cluster, Scope};
+use crate::k8s::{Api, ApiError, Cluster, LASTING_REFUSAL, Scope};
 use crate::model::{
     DrainTerms, Hold, Kubelet, Node, PendingReason, Reason, Report, Treatment, Update,
 };
 use crate::util::clock::{Clock, Saturating};
+use crate::util::task::Tasks;
 
 const TICK: Duration = Duration::from_millis(200);
 /// How often some of the nodes are read, to notice that one has gone or the server is down.
@@ -70,11 +69,12 @@ pub async fn run(
             drains.start(node, outcome);
         }
     }
-    let (mut ticks, mut checks) = (interval(TICK), JoinSet::new());
+    let (mut ticks, mut checks) = (interval(TICK), Tasks::default());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while !drains.open.is_empty() {
-        if checks.is_empty() {
-            checks.spawn(read_later(api.clone(), drains.least_lately_checked()));
+        if checks.len() == 0 {
+            checks
+                .spawn("reading the Nodes", read_later(api.clone(), drains.least_lately_checked()));
         }
         tokio::select! {
             biased;
@@ -82,7 +82,7 @@ pub async fn run(
                 drains.review(&mut updates, Some((Ending::Interrupted, None))).await;
             }
             Some((_, node, update)) = updates.recv() => drains.hear(&node, update),
-            Some(Ok(reads)) = checks.join_next() => {
+            reads = checks.next() => {
                 if let Some(outage) = drains.see_nodes(reads) {
                     drains.review(&mut updates, Some((Ending::Failed, Some(outage)))).await;
                 }

@@ -7,11 +7,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::args::{DrainArgs, DryRun};
 use super::calls::{self, MAX_IN_FLIGHT};
 use super::outcome::{Ending, NodeOutcome, PodNote};
-use crate::cli::retry::persist;
 use crate::drain::{Rules, classify};
-use crate::k8s::access::Permission;
-use crate::k8s::{Api, Freshness, Page, Scope, Watchable};
-use crate::model::{Node, Pod, Reason, Treatment, Verdict};
+use crate::k8s::{Api, Freshness, Page, Scope, Watchable, persist};
+use crate::model::{Node, Permission, Pod, Reason, Treatment, Verdict};
 
 pub type Judged = (Pod, Verdict);
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::drain::plan::{Snapshot, Unchecked, is_replica};
-use crate::k8s::{Api, ApiError, Filter};
+use crate::k8s::{Api, ApiError, Scope};
 use crate::model::{Budget, Node, Pod};
 
 /// For more nodes than this, one list of every pod costs less than a list for each.
@@ -29,9 +29,9 @@ pub async fn read(api: &Api, target: Target<'_>) -> Result<Reading, String> {
     let nodes = nodes(api, target).await?;
     let whole_cluster = matches!(target, Target::All) || nodes.len() > FEW_NODES;
     let pods = async {
-        if whole_cluster { api.survey(Filter::All).await } else { pods_around(api, &nodes).await }
+        if whole_cluster { api.list_all(Scope::All).await } else { pods_around(api, &nodes).await }
     };
-    let (pods, budgets) = tokio::join!(pods, api.survey::<Budget>(Filter::All));
+    let (pods, budgets) = tokio::join!(pods, api.list_all::<Budget>(Scope::All));
     let pods = pods.map_err(|error| format!("cannot list pods: {error}"))?;
 
     let mut snapshot = Snapshot { nodes, pods, ..Snapshot::default() };
@@ -51,11 +51,11 @@ pub async fn read(api: &Api, target: Target<'_>) -> Result<Reading, String> {
 
 async fn nodes(api: &Api, target: Target<'_>) -> Result<Vec<String>, String> {
     let filter = match target {
-        Target::Named([name]) if is_plain(name) => Filter::Node(name),
-        Target::Selected(selector) => Filter::Labels(selector),
-        Target::Named(_) | Target::All => Filter::All,
+        Target::Named([name]) if is_plain(name) => Scope::Node(name.clone()),
+        Target::Selected(selector) => Scope::Labelled(selector.to_string()),
+        Target::Named(_) | Target::All => Scope::All,
     };
-    let found = api.survey::<Node>(filter).await;
+    let found = api.list_all::<Node>(filter).await;
     let found = found.map_err(|error| format!("cannot list nodes: {error}"))?;
     let found: BTreeSet<_> = found.into_iter().map(|node| node.name).collect();
     match target {
@@ -84,13 +84,15 @@ fn is_plain(name: &str) -> bool {
 
 /// The pods on these nodes, and those elsewhere that could be their replicas.
 async fn pods_around(api: &Api, nodes: &[String]) -> Result<Vec<Pod>, ApiError> {
-    let lists = async |filters: Vec<Filter<'_>>| -> Result<Vec<Pod>, ApiError> {
-        let lists = stream::iter(filters).map(|filter| api.survey(filter));
+    let lists = async |filters: Vec<Scope>| -> Result<Vec<Pod>, ApiError> {
+        let lists = stream::iter(filters).map(|filter| api.list_all(filter));
         lists.buffer_unordered(LISTS_AT_ONCE).try_concat().await
     };
-    let mut pods = lists(nodes.iter().map(|node| Filter::Node(node)).collect()).await?;
+    let mut pods = lists(nodes.iter().map(|node| Scope::Node(node.to_string())).collect()).await?;
     let namespaces = namespaces(pods.iter().filter(|pod| is_replica(pod)));
-    let others = lists(namespaces.into_iter().map(Filter::Namespace).collect()).await?;
+    let others =
+        lists(namespaces.into_iter().map(|name| Scope::Namespace(name.to_string())).collect())
+            .await?;
     pods.extend(others.into_iter().filter(|pod| !nodes.contains(&pod.node)));
     Ok(pods)
 }
@@ -103,8 +105,9 @@ fn namespaces<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<&'a str> {
 async fn budgets_by_namespace(api: &Api, snapshot: &mut Snapshot) -> Option<String> {
     let nodes: BTreeSet<_> = snapshot.nodes.iter().collect();
     let here = snapshot.pods.iter().filter(|pod| nodes.contains(&pod.node));
-    let lists = stream::iter(namespaces(here))
-        .map(async |namespace| (namespace, api.survey(Filter::Namespace(namespace)).await));
+    let lists = stream::iter(namespaces(here)).map(async |namespace| {
+        (namespace, api.list_all(Scope::Namespace(namespace.to_string())).await)
+    });
     let (mut unchecked, mut cause) = (Vec::new(), None);
     for (namespace, list) in lists.buffered(LISTS_AT_ONCE).collect::<Vec<_>>().await {
         match list {

@@ -71,6 +71,7 @@ enum Ending {
     /// A fresh view has been asked for.
     Confirming,
     Confirmed,
+    Finished,
 }
 
 #[derive(Debug)]
@@ -184,6 +185,12 @@ impl NodeDrain {
         match self.pods.get_mut(&pod.uid) {
             Some(known) => (known.pod, known.verdict, known.budgets) = (pod, verdict, budgets),
             None => {
+                if self.ending == Ending::Finished
+                    && !matches!(verdict.treatment, Treatment::Skip | Treatment::Spare)
+                {
+                    self.ending = Ending::NotEmpty;
+                    self.news.push(Update::Resumed(pod.name.clone()));
+                }
                 let tracked = Tracked {
                     pod: pod.clone(),
                     verdict,
@@ -203,13 +210,9 @@ impl NodeDrain {
 
     /// Evicting such a pod would only bring the next one, for ever.
     fn is_returning(&self, pod: &Pod) -> bool {
-        pod.tolerates(
-            self.options
-                .rules
-                .cordon_taint
-                .as_deref()
-                .unwrap_or("node.kubernetes.io/unschedulable"),
-        ) && workload(pod).is_some_and(|workload| self.displaced.contains(&workload))
+        let cordon = self.options.rules.cordon_taint.as_deref();
+        pod.tolerations_of(cordon.unwrap_or("node.kubernetes.io/unschedulable")).any(|it| it.admits)
+            && workload(pod).is_some_and(|workload| self.displaced.contains(&workload))
     }
 
     /// Follows a change in which budgets exist, or in whom they select.

@@ -12,7 +12,6 @@ use crate::drain::pdbs::{PdbKey, PdbTracker};
 use crate::drain::{DrainId, Reply, timing};
 use crate::model::{Hold, Pod, Update, Version};
 use crate::util::clock::Saturating;
-use crate::util::retry;
 
 /// A call that hangs is given up in time for the next, but is never given less than this.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
@@ -132,10 +131,7 @@ impl NodeDrain {
                 tracked.delete_failed |= method == Method::Delete;
                 match (&hold, &request.pdb) {
                     (Hold::Budget(_), Some((_, version))) => tracked.refused_at = Some(*version),
-                    _ => {
-                        let asked = retry_after.unwrap_or_default().min(retry::LONGEST);
-                        tracked.retry_at = now.plus(tracked.backoff.fail().max(asked));
-                    }
+                    _ => tracked.retry_at = now.plus(tracked.backoff.fail(retry_after)),
                 }
                 tracked.hold = Some(hold);
             }

@@ -21,7 +21,6 @@ const FINAL_REPORT_LEAD: Duration = Duration::from_secs(1);
 pub struct Review {
     pub updates: Vec<Update>,
     pub wants_fresh_view: bool,
-    pub finished: bool,
 }
 
 impl NodeDrain {
@@ -37,6 +36,7 @@ impl NodeDrain {
             review.updates.push(Update::Stalled(self.report(pdbs, now)));
         }
         match self.ending {
+            Ending::Finished => return review,
             Ending::Confirming => {}
             _ if !settled || protected || now < self.started.plus(SETTLE) => {
                 self.ending = Ending::NotEmpty
@@ -44,7 +44,7 @@ impl NodeDrain {
             Ending::NotEmpty => (self.ending, review.wants_fresh_view) = (Ending::Confirming, true),
             Ending::Confirmed => {
                 review.updates.push(Update::Finished(self.report(pdbs, now)));
-                review.finished = true;
+                self.ending = Ending::Finished;
                 return review;
             }
         }

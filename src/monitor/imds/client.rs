@@ -76,7 +76,7 @@ impl<'a> Client<'a> {
                 Err(wire::Error::TimedOut | wire::Error::Transport(_))
                     if backoff.failures() < self.tries.saturating_sub(1) =>
                 {
-                    tokio::time::sleep(backoff.fail()).await;
+                    tokio::time::sleep(backoff.fail(None)).await;
                 }
                 outcome => return Ok(outcome?),
             }

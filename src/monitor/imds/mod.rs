@@ -11,21 +11,24 @@ mod wire;
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::future::{join_all, join3};
 use reqwest::Url;
-use tokio::sync::mpsc::Sender;
+use tokio::sync::mpsc::UnboundedSender;
 
 use self::client::Client;
 use self::poller::Poller;
 pub use self::probe::{NoToken, Probe, Unread, probe};
 pub use self::wire::SetupError;
 use self::wire::Wire;
-use crate::model::{Kind, Signal};
-use crate::util::clock::Clock;
+use crate::model::{Kind, Needs, Process};
+use crate::monitor::{Delivery, Monitor};
 
 /// What to poll, where and how often.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// The Node that this machine is.
+    pub node: String,
     /// The service's base URL, without `/latest`.
     pub url: Url,
     /// Attempts at a request that gets no reply.
@@ -38,46 +41,55 @@ pub struct Options {
 }
 
 /// Polls IMDS and reports each change.
-pub struct Monitor {
+pub struct Imds {
     options: Options,
-    clock: Clock,
     /// Spot has a connection to itself, so that nothing else can hold it up.
     spot_wire: Wire,
     shared_wire: Wire,
 }
 
-impl Monitor {
+impl Imds {
     /// Makes no request.
-    pub fn new(mut options: Options, clock: Clock) -> Result<Self, SetupError> {
+    pub fn new(mut options: Options) -> Result<Self, SetupError> {
         options.kinds.sort();
         options.kinds.dedup();
         Ok(Self {
             spot_wire: Wire::new(&options.url)?,
             shared_wire: Wire::new(&options.url)?,
             options,
-            clock,
         })
     }
+}
 
-    /// Returns only once the receiver is gone.
-    pub async fn run(self, signals: Sender<Signal>) {
+#[async_trait]
+impl Monitor for Imds {
+    fn activity(&self) -> &'static str {
+        "polling IMDS"
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    async fn run(&self, process: &Process, deliveries: &UnboundedSender<Delivery>) {
         let options = &self.options;
         let tokens = token::TokenCache::new();
         let spot = Client::new(&self.spot_wire, &tokens, options.tries);
         let shared = Client::new(&self.shared_wire, &tokens, options.tries);
-        let poller = Poller::new(self.clock, &signals);
+        let send = |signal| _ = deliveries.send(Delivery::Node(options.node.clone(), signal));
+        let poller = Poller::new(process.clock, &process.outages, &send);
         let polls = options.kinds.iter().map(|&kind| match kind {
             Kind::Spot => poller.follow(kind, &spot, options.spot_interval),
             _ => poller.follow(kind, &shared, options.interval),
         });
         let work = join3(
-            tokens.keep_fresh(&self.shared_wire, self.clock),
+            tokens.keep_fresh(&self.shared_wire, &process.outages),
             join_all(polls),
             poller.follow_starts(&shared),
         );
         tokio::select! {
             _ = work => {}
-            () = signals.closed() => {}
+            () = deliveries.closed() => {}
         }
     }
 }

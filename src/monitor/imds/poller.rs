@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::Notify;
-use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep};
 
 use super::client::{self, Client};
 use super::parse::{self, History, Listing, Malformed};
 use crate::model::{Kind, Machine, Signal};
 use crate::util::clock::Clock;
-use crate::util::outage::{Dependency, Outage};
-use crate::util::retry::Backoff;
+use crate::util::outage::{Dependency, Outages};
+use crate::util::retry::{Failure, Retry};
 
 pub const SPOT: &str = "meta-data/spot/instance-action";
 pub const REBALANCE: &str = "meta-data/events/recommendations/rebalance";
@@ -34,43 +33,48 @@ pub enum Error {
     Absent,
 }
 
+impl Failure for Error {}
+
 pub struct Poller<'a> {
     clock: Clock,
-    signals: &'a Sender<Signal>,
+    outages: &'a Outages,
+    send: &'a (dyn Fn(Signal) + Sync),
     maybe_restarted: Notify,
 }
 
 impl<'a> Poller<'a> {
-    pub fn new(clock: Clock, signals: &'a Sender<Signal>) -> Self {
-        Self { clock, signals, maybe_restarted: Notify::new() }
+    pub fn new(clock: Clock, outages: &'a Outages, send: &'a (dyn Fn(Signal) + Sync)) -> Self {
+        Self { clock, outages, send, maybe_restarted: Notify::new() }
     }
 
     /// Reports what IMDS lists for `kind`, then each change. Never returns.
     pub async fn follow(&self, kind: Kind, client: &Client<'_>, interval: Duration) {
-        let mut outage = Outage::new(match kind {
-            Kind::Spot => "polling IMDS for spot notices",
-            Kind::ScaleIn => "polling IMDS for the target lifecycle state",
-            Kind::Maintenance => "polling IMDS for scheduled maintenance",
-            Kind::Rebalance => "polling IMDS for rebalance recommendations",
-            Kind::CapacityReservation | Kind::StateChange => "polling IMDS",
-        })
-        .of(Dependency::Imds(kind));
-        let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
-        let mut history = LastHistory::new();
+        let (what, monitor) = match kind {
+            Kind::Spot => ("polling IMDS for spot notices", "SPOT_ITN_MONITOR"),
+            Kind::ScaleIn => {
+                ("polling IMDS for the target lifecycle state", "ASG_LIFECYCLE_MONITOR")
+            }
+            Kind::Maintenance => {
+                ("polling IMDS for scheduled maintenance", "SCHEDULED_EVENT_MONITOR")
+            }
+            Kind::Rebalance => {
+                ("polling IMDS for rebalance recommendations", "REBALANCE_RECOMMENDATION_MONITOR")
+            }
+            Kind::CapacityReservation | Kind::StateChange => return,
+        };
+        let dependency = Dependency { name: "imds", monitor: Some(monitor) };
+        let mut retry = Retry::new(self.outages, what).of(dependency).up_to(LONGEST_BACKOFF);
+        let mut history = LastHistory::new(self.outages);
         let mut last = None;
         loop {
             let began = Instant::now();
             let period = match self.read(kind, client, &mut history).await {
                 Ok(listing) => {
-                    outage.recovered();
-                    backoff.reset();
-                    last = Some(self.report(kind, listing, last).await);
+                    retry.succeeded();
+                    last = Some(self.report(kind, listing, last));
                     interval
                 }
-                Err(error) => {
-                    outage.failed(&error, self.clock.now());
-                    interval.max(backoff.fail())
-                }
+                Err(error) => interval.max(retry.failed(&error)),
             };
             sleep(period.saturating_sub(began.elapsed())).await;
         }
@@ -78,7 +82,7 @@ impl<'a> Poller<'a> {
 
     /// Reads once, and says how many events are in force.
     pub async fn count(&self, kind: Kind, client: &Client<'_>) -> Result<usize, Error> {
-        Ok(self.read(kind, client, &mut LastHistory::new()).await?.active.len())
+        Ok(self.read(kind, client, &mut LastHistory::new(self.outages)).await?.active.len())
     }
 
     async fn read(
@@ -94,8 +98,7 @@ impl<'a> Poller<'a> {
             // Only the queue tells of these.
             Kind::CapacityReservation | Kind::StateChange => return Ok(Listing::default()),
             Kind::Maintenance => {
-                let (body, history) =
-                    tokio::join!(client.get(SCHEDULED), history.refresh(client, self.clock));
+                let (body, history) = tokio::join!(client.get(SCHEDULED), history.refresh(client));
                 let body = body?;
                 let body = body.as_deref().unwrap_or(b"[]");
                 return Ok(parse::maintenance(body, history, self.clock.now())?);
@@ -108,7 +111,7 @@ impl<'a> Poller<'a> {
     }
 
     /// Sends `listing` if it differs from `last`, and returns what to compare the next one with.
-    async fn report(&self, kind: Kind, mut listing: Listing, last: Option<Listing>) -> Listing {
+    fn report(&self, kind: Kind, mut listing: Listing, last: Option<Listing>) -> Listing {
         let is_first = last.is_none();
         let last = last.unwrap_or_default();
         listing.keep_first_sightings(&last);
@@ -117,7 +120,7 @@ impl<'a> Poller<'a> {
         }
         if is_first || listing.active != last.active || listing.over != last.over {
             let (active, over) = (listing.active.clone(), listing.over.clone());
-            self.send(Signal::Listed { kind, active, over }).await;
+            (self.send)(Signal::Listed { kind, active, over });
         }
         // The process survives a hibernation, and this is the only sign of the return.
         let went_away = listing.active.is_empty() && !last.active.is_empty();
@@ -130,28 +133,19 @@ impl<'a> Poller<'a> {
     /// Reports when the instance started and what it is, and again whenever that may have changed.
     /// Never returns.
     pub async fn follow_starts(&self, client: &Client<'_>) {
-        let mut outage = Outage::new("reading the instance identity from IMDS");
-        let mut backoff = Backoff::up_to(2 * LONGEST_BACKOFF);
+        let retry = Retry::new(self.outages, "reading the instance identity from IMDS");
+        let mut retry = retry.up_to(2 * LONGEST_BACKOFF);
         loop {
-            match read_identity(client).await {
-                Ok(identity) => {
-                    outage.recovered();
-                    backoff.reset();
-                    self.send(Signal::Started(identity.pending_time)).await;
-                    self.describe(client, identity.machine).await;
-                    self.maybe_restarted.notified().await;
-                }
-                Err(error) => {
-                    outage.failed(&error, self.clock.now());
-                    sleep(backoff.fail()).await;
-                }
-            }
+            let identity = retry.until_ok(|| read_identity(client)).await;
+            (self.send)(Signal::Started(identity.pending_time));
+            self.describe(client, identity.machine).await;
+            self.maybe_restarted.notified().await;
         }
     }
 
     /// Sends what the identity document says at once, since a notice may be waiting already.
     async fn describe(&self, client: &Client<'_>, identity: Machine) {
-        self.send(Signal::Described(Box::new(identity.clone()))).await;
+        (self.send)(Signal::Described(Box::new(identity.clone())));
         let mut machine = identity.clone();
         for (path, field) in [
             ("meta-data/instance-life-cycle", &mut machine.life_cycle),
@@ -165,13 +159,8 @@ impl<'a> Poller<'a> {
             }
         }
         if machine != identity {
-            self.send(Signal::Described(Box::new(machine))).await;
+            (self.send)(Signal::Described(Box::new(machine)));
         }
-    }
-
-    async fn send(&self, signal: Signal) {
-        // The monitor ends by itself once the receiver is gone.
-        let _ = self.signals.send(signal).await;
     }
 }
 
@@ -189,24 +178,23 @@ async fn read_history(client: &Client<'_>) -> Result<History, Error> {
 /// the scheduled list or revive a cancelled event.
 struct LastHistory {
     history: History,
-    outage: Outage,
+    retry: Retry,
 }
 
 impl LastHistory {
-    fn new() -> Self {
-        Self {
-            history: History::default(),
-            outage: Outage::new("polling IMDS for maintenance history"),
-        }
+    fn new(outages: &Outages) -> Self {
+        let retry = Retry::new(outages, "polling IMDS for maintenance history");
+        Self { history: History::default(), retry }
     }
 
-    async fn refresh(&mut self, client: &Client<'_>, clock: Clock) -> &History {
+    async fn refresh(&mut self, client: &Client<'_>) -> &History {
         match read_history(client).await {
             Ok(history) => {
-                self.outage.recovered();
+                self.retry.succeeded();
                 self.history = history;
             }
-            Err(error) => self.outage.failed(&error, clock.now()),
+            // The next try comes with the next poll.
+            Err(error) => _ = self.retry.failed(&error),
         }
         &self.history
     }

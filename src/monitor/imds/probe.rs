@@ -1,7 +1,6 @@
 //! Reads IMDS once, in the way that the monitor does, and says how each part went.
 
 use futures::future::join_all;
-use tokio::sync::mpsc;
 
 use super::client::{self, Client};
 use super::poller::{self, Poller};
@@ -10,6 +9,7 @@ use super::wire::Wire;
 use super::{Options, SetupError};
 use crate::model::Kind;
 use crate::util::clock::Clock;
+use crate::util::outage::Outages;
 
 /// Bounds the time that a silent IMDS takes, whatever the settings.
 const MOST_TRIES: u32 = 3;
@@ -37,8 +37,8 @@ pub enum Unread {
 pub async fn probe(options: &Options) -> Result<Probe, SetupError> {
     let (wire, tokens) = (Wire::new(&options.url)?, token::TokenCache::new());
     let client = Client::new(&wire, &tokens, options.tries.min(MOST_TRIES));
-    let (unheard, _) = mpsc::channel(1);
-    let poller = Poller::new(Clock::System, &unheard);
+    let outages = Outages::default();
+    let poller = Poller::new(Clock::System, &outages, &drop);
     let read = async {
         let kinds = options.kinds.iter().map(async |&kind| {
             (kind, poller.count(kind, &client).await.map_err(|error| error.to_string()))
@@ -46,7 +46,7 @@ pub async fn probe(options: &Options) -> Result<Probe, SetupError> {
         tokio::join!(poller::read_identity(&client), join_all(kinds))
     };
     let keep_fresh = async {
-        tokens.keep_fresh(&wire, Clock::System).await;
+        tokens.keep_fresh(&wire, &outages).await;
         std::future::pending().await
     };
     let (identity, kinds) = tokio::select! {

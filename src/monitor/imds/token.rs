@@ -7,9 +7,9 @@ use reqwest::{Method, StatusCode};
 use tokio::sync::{Notify, watch};
 
 use super::wire::{self, Wire};
-use crate::util::clock::Clock;
-use crate::util::outage::Outage;
-use crate::util::retry::Backoff;
+
+use crate::util::outage::Outages;
+use crate::util::retry::{Failure, Retry};
 
 const LIFETIME_HEADER: &str = "x-aws-ec2-metadata-token-ttl-seconds";
 const LIFETIME: Duration = Duration::from_secs(3600);
@@ -57,6 +57,8 @@ pub struct TokenCache {
     refusals: Notify,
 }
 
+impl Failure for Error {}
+
 impl TokenCache {
     pub fn new() -> Self {
         Self { access: watch::Sender::new(Access::Pending), refusals: Notify::new() }
@@ -73,22 +75,20 @@ impl TokenCache {
     }
 
     /// Never returns.
-    pub async fn keep_fresh(&self, wire: &Wire, clock: Clock) {
-        let mut outage = Outage::new("getting an IMDSv2 token");
-        let mut backoff = Backoff::up_to(RETRY_V2_AFTER);
+    pub async fn keep_fresh(&self, wire: &Wire, outages: &Outages) {
+        let mut retry = Retry::new(outages, "getting an IMDSv2 token").up_to(RETRY_V2_AFTER);
         // It outlives a failed renewal, until IMDS refuses it.
         let mut held = None;
         loop {
             let (access, pause) = match request(wire).await {
                 Ok(token) => {
-                    outage.recovered();
-                    backoff.reset();
+                    retry.succeeded();
                     held = Some(token.clone());
                     (Access::Token(token), RENEW_AFTER)
                 }
                 Err(error) => {
-                    outage.failed(&error, clock.now());
-                    let (fallback, pause) = fall_back(error, &mut backoff);
+                    let usual = retry.failed(&error);
+                    let (fallback, pause) = fall_back(error, usual);
                     (held.clone().map_or(fallback, Access::Token), pause)
                 }
             };
@@ -103,14 +103,14 @@ impl TokenCache {
 }
 
 /// What to do without a token, and for how long.
-fn fall_back(error: Error, backoff: &mut Backoff) -> (Access, Duration) {
+fn fall_back(error: Error, usual: Duration) -> (Access, Duration) {
     match error {
         Error::Status(StatusCode::BAD_REQUEST) => (Access::Denied(error), RETRY_BAD_REQUEST_AFTER),
         Error::TimedOut
         | Error::Status(
             StatusCode::FORBIDDEN | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED,
         ) => (Access::Tokenless(error), RETRY_V2_AFTER),
-        _ => (Access::Tokenless(error), backoff.fail()),
+        _ => (Access::Tokenless(error), usual),
     }
 }
 

@@ -3,7 +3,7 @@
 mod inbox;
 pub mod parse;
 
-pub use inbox::{Arrival, Disposal, Inbox, MessageId, Options};
+pub use inbox::{Options, Sqs};
 
 #[cfg(test)]
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/messages");

@@ -23,9 +23,10 @@ use crate::config::Settings;
 use crate::k8s::{Api, ApiError};
 use crate::model::{Progress, Subject};
 use crate::util::clock::Clock;
-use crate::util::outage::{Dependency, Outages};
+use crate::util::outage::{Dependency, OutageReport, Outages};
 use crate::util::rate::{Rate, RateLimiter};
-use crate::util::retry::Backoff;
+use crate::util::retry::{Backoff, Failure};
+use crate::util::task;
 
 const RATE: Rate = Rate { per_second: 10, burst: 25 };
 /// Lets the cordon and the first evictions go ahead, and IMDS finish describing the machine.
@@ -37,6 +38,7 @@ const REMEDY: &str = "grant create and patch on events to Lifeboat's ServiceAcco
 
 pub struct Events {
     clock: Clock,
+    outages: Outages,
     /// Otherwise only Warnings are written.
     every_step: bool,
     state: Mutex<State>,
@@ -55,7 +57,7 @@ struct State {
 
 impl Events {
     /// Nothing in a dry run.
-    pub fn new(settings: &Settings, clock: Clock) -> Option<Arc<Self>> {
+    pub fn new(settings: &Settings, clock: Clock, outages: Outages) -> Option<Arc<Self>> {
         (!settings.dry_run).then(|| {
             let origin = Origin {
                 host: settings.node_name.clone(),
@@ -72,6 +74,7 @@ impl Events {
             };
             Arc::new(Self {
                 clock,
+                outages,
                 every_step: settings.events.enabled,
                 state: Mutex::new(state),
                 more_to_do: Notify::new(),
@@ -82,8 +85,8 @@ impl Events {
 
     pub fn start(self: &Arc<Self>, api: Api) {
         self.state().started = true;
-        tokio::spawn(self.clone().write_all(api));
-        tokio::spawn(self.clone().follow_failed_polls());
+        task::spawn("writing Events", self.clone().write_all(api));
+        task::spawn("counting failed polls", self.clone().follow_failed_polls());
     }
 
     pub fn hear(&self, subject: Subject<'_>, progress: &Progress, notifications: &[Notification]) {
@@ -128,12 +131,12 @@ impl Events {
 
     fn add_failed_polls(&self) {
         let host = self.state().origin.host.clone();
-        let Outages { lasting, failures } = Outages::now();
+        let OutageReport { lasting, failures } = self.outages.report();
         for (dependency, failures) in failures {
-            let Some(monitor) = dependency.monitor() else { continue };
+            let Some(monitor) = dependency.monitor else { continue };
             let earlier = self.state().failures_told.insert(dependency, failures).unwrap_or(0);
             // A blip loses no notice, and a healthy fleet has many.
-            if self.every_step || lasting.iter().any(|trouble| trouble.dependency == dependency) {
+            if self.every_step || lasting.values().any(|failing| *failing == dependency) {
                 (earlier..failures).for_each(|_| self.add(wording::monitor_error(&host, monitor)));
             }
         }
@@ -158,7 +161,7 @@ impl Events {
                     }
                     if matches!(error.code(), None | Some(401 | 429 | 500..)) {
                         self.state().backlog.retry(entry, self.clock.now());
-                        sleep(backoff.fail()).await;
+                        sleep(backoff.fail(error.retry_after())).await;
                     } else {
                         self.state().backlog.refused(entry, self.clock.now());
                     }

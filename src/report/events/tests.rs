@@ -2,7 +2,6 @@ use jiff::Timestamp;
 
 use super::backlog::{Backlog, CAPACITY, Entry};
 use super::wording::{Draft, drafts, monitor_error};
-use crate::k8s::ApiError;
 use crate::model::{
     Action, CaseDecision, Event, HookOutcome, Kind, Marks, Pod, Progress, Subject, Update,
 };

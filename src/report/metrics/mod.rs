@@ -27,7 +27,7 @@ use crate::model::{
     Unclaimed, Update,
 };
 use crate::util::clock::Saturating;
-use crate::util::outage::{Dependency, Outages};
+use crate::util::outage::{Dependency, OutageReport};
 
 const CORDON_BUCKETS: [f64; 8] = [0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
 const DRAIN_BUCKETS: [f64; 10] = [1.0, 5.0, 15.0, 30.0, 60.0, 90.0, 120.0, 300.0, 900.0, 3600.0];
@@ -85,7 +85,7 @@ pub struct Metrics {
     pods: Tally,
     open_cases: Family<Labels, Gauge>,
     failing: Family<Labels, Gauge>,
-    dependencies: [&'static str; 2],
+    dependencies: Vec<&'static str>,
     webhooks: Family<[(&'static str, String); 2], Counter>,
     hooks: Tally,
     messages: Tally,
@@ -170,7 +170,8 @@ impl Metrics {
         let leader =
             add(queue, "leader", "1 on the replica that reads the queue", Gauge::default());
 
-        let dependencies = [source_name(source), Dependency::Api.name()];
+        let mut dependencies = vec![source_name(source), Dependency::API.name];
+        dependencies.extend((source == Channel::Queue).then_some(Dependency::AWS.name));
         Self {
             registry,
             nth,
@@ -283,9 +284,9 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, outages: &Outages) -> Result<String, fmt::Error> {
-        for name in self.dependencies {
-            let fails = outages.lasting.iter().any(|trouble| trouble.dependency.name() == name);
+    pub fn render(&self, outages: &OutageReport) -> Result<String, fmt::Error> {
+        for &name in &self.dependencies {
+            let fails = outages.lasting.values().any(|failing| failing.name == name);
             self.failing.get_or_create(&vec![("dependency", name)]).set(fails.into());
         }
         self.nth.set_failures(&outages.failures);

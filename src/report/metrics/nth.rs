@@ -93,7 +93,7 @@ impl Nth {
 
     pub fn set_failures(&self, failures: &BTreeMap<Dependency, u64>) {
         for (dependency, count) in failures {
-            let Some(monitor) = dependency.monitor() else { continue };
+            let Some(monitor) = dependency.monitor else { continue };
             let errors = self.errors.get_or_create(&vec![("event_error_where", monitor)]);
             errors.inner().store(*count, Ordering::Relaxed);
         }

@@ -34,7 +34,7 @@ fn a_drain() -> Vec<(i64, Progress)> {
 
 fn scrape(metrics: &Metrics, views: &CaseViews) -> String {
     metrics.count_cases(views);
-    metrics.render(&Outages::default()).unwrap()
+    metrics.render(&OutageReport::default()).unwrap()
 }
 
 fn assert_has(text: &str, lines: &[&str]) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::util::outage::Outages;
+use crate::util::outage::OutageReport;
 
 const BEAT_GAP: Duration = Duration::from_secs(5);
 /// Far beyond any honest piece of work, even on a starved CPU, since the cure is a restart.
@@ -39,9 +39,9 @@ impl Health {
         (silence >= STALL).then(|| format!("the main loop has not run for {} s", silence.as_secs()))
     }
 
-    pub fn why_not_ready(&self, outages: &Outages) -> Vec<String> {
+    pub fn why_not_ready(&self, outages: &OutageReport) -> Vec<String> {
         let starting = (!self.started.load(Ordering::Relaxed)).then(|| "starting".into());
-        let failing = outages.lasting.iter().map(|trouble| trouble.cause.clone());
+        let failing = outages.lasting.keys().cloned();
         self.why_not_alive().into_iter().chain(starting).chain(failing).collect()
     }
 }
@@ -56,10 +56,10 @@ mod tests {
         let _ = tokio::time::timeout(10 * STALL, health.beat()).await;
         sleep(STALL / 2).await;
         assert_eq!(health.why_not_alive(), None);
-        assert_eq!(health.why_not_ready(&Outages::default()), ["starting"]);
+        assert_eq!(health.why_not_ready(&OutageReport::default()), ["starting"]);
         health.set_started();
         sleep(STALL / 2).await;
         assert!(health.why_not_alive().is_some_and(|why| why.contains("has not run")));
-        assert_eq!(health.why_not_ready(&Outages::default()).len(), 1);
+        assert_eq!(health.why_not_ready(&OutageReport::default()).len(), 1);
     }
 }

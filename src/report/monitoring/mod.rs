@@ -20,7 +20,7 @@ use status::{Case, Status};
 
 use super::{Reporter, metrics};
 use crate::config::Settings;
-use crate::util::outage::Outages;
+use crate::util::task;
 
 const JSON: &str = "application/json";
 
@@ -69,25 +69,28 @@ pub fn serve(reporter: &Arc<Reporter>, settings: &Settings) -> io::Result<()> {
         Routes { metrics: metrics.enabled, probe: probes.enabled.then(|| probes.path.clone()) };
     let (served, beating) = (reporter.clone(), reporter.clone());
     let pages: server::Pages = Arc::new(move |path| answer(&served, routes.find(path)));
-    let servers =
-        join_all(addresses.into_iter().map(|address| server::serve(address, pages.clone())));
+    let servers = join_all(
+        addresses
+            .into_iter()
+            .map(|address| server::serve(address, pages.clone(), reporter.outages.clone())),
+    );
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     std::thread::Builder::new()
         .name("monitoring".into())
-        .spawn(move || runtime.block_on(servers))?;
-    tokio::spawn(async move { beating.health.beat().await });
+        .spawn(move || runtime.block_on(task::supervise("serving metrics and probes", servers)))?;
+    task::spawn("showing that the main loop runs", async move { beating.health.beat().await });
     Ok(())
 }
 
 fn answer(reporter: &Reporter, page: Option<Page>) -> Response<String> {
-    let Reporter { health, metrics, .. } = reporter;
+    let Reporter { health, metrics, outages, .. } = reporter;
     match page {
         None => reply(StatusCode::NOT_FOUND, "text/plain", "no such page\n".into()),
         Some(Page::Liveness) => verdict(health.why_not_alive().as_slice()),
-        Some(Page::Readiness) => verdict(&health.why_not_ready(&Outages::now())),
+        Some(Page::Readiness) => verdict(&health.why_not_ready(&outages.report())),
         Some(Page::Metrics) => {
             metrics.count_cases(&reporter.views());
-            rendered(metrics::CONTENT_TYPE, metrics.render(&Outages::now()))
+            rendered(metrics::CONTENT_TYPE, metrics.render(&outages.report()))
         }
         Some(Page::Status) => {
             let cases = reporter.views().open().map(Case::from).collect();

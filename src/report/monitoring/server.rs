@@ -11,15 +11,15 @@ use http::Response;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use jiff::Timestamp;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::{JoinHandle, yield_now};
-use tokio::time::{sleep, timeout};
+use tokio::task::{AbortHandle, yield_now};
+use tokio::time::timeout;
 use tracing::info;
 
-use crate::util::outage::Outage;
-use crate::util::retry::Backoff;
+use crate::util::outage::Outages;
+use crate::util::retry::Retry;
+use crate::util::task;
 
 /// For the request and its answer together. A connection carries one of each.
 const CONNECTION_TIME: Duration = Duration::from_secs(5);
@@ -31,29 +31,16 @@ const BACKLOG: u32 = 256;
 pub type Pages = Arc<dyn Fn(&str) -> Response<String> + Send + Sync>;
 
 /// Never returns. A port that is taken is no reason to stop draining, so it is tried again.
-pub async fn serve(address: SocketAddr, pages: Pages) {
-    let (mut backoff, mut outage) = (Backoff::default(), Outage::new("serving metrics and probes"));
-    let listener = loop {
-        match listen(address).or_else(|error| without_ipv6(address, error)) {
-            Ok(listener) => break listener,
-            Err(error) => outage.failed(&format!("{address}: {error}"), Timestamp::now()),
-        }
-        sleep(backoff.fail()).await;
-    };
-    outage.recovered();
+pub async fn serve(address: SocketAddr, pages: Pages, outages: Outages) {
+    let mut retry = Retry::new(&outages, "serving metrics and probes");
+    let named = |error| format!("{address}: {error}");
+    let bind =
+        async || listen(address).or_else(|error| without_ipv6(address, error)).map_err(named);
+    let listener = retry.until_ok(bind).await;
     info!(address = %listener.local_addr().unwrap_or(address), "listening");
-    let mut open = VecDeque::<JoinHandle<()>>::new();
+    let mut open = VecDeque::<AbortHandle>::new();
     loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                outage.failed(&error, Timestamp::now());
-                sleep(backoff.fail()).await;
-                continue;
-            }
-        };
-        outage.recovered();
-        backoff.reset();
+        let (stream, _) = retry.until_ok(async || listener.accept().await.map_err(named)).await;
         // The oldest makes room, since refusing the newest would let idle clients fail the probe.
         open.retain(|connection| !connection.is_finished());
         if open.len() >= MOST_CONNECTIONS
@@ -61,7 +48,7 @@ pub async fn serve(address: SocketAddr, pages: Pages) {
         {
             oldest.abort();
         }
-        open.push_back(tokio::spawn(answer(stream, pages.clone())));
+        open.push_back(task::spawn("answering a request", answer(stream, pages.clone())));
         yield_now().await;
     }
 }

@@ -18,13 +18,13 @@ use std::time::Duration;
 
 pub use target::{SetupError, Target};
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinHandle;
 use tracing::warn;
 use webhook_sender::WebhookSender;
 pub use wire::Failure as PostFailure;
 
 use super::notification::Notification;
 use crate::util::clock::Clock;
+use crate::util::task::Tasks;
 
 /// Every phase of a thousand nodes. An empty slot costs nothing.
 const QUEUE_LENGTH: usize = 4096;
@@ -62,7 +62,7 @@ pub type Observer = Box<dyn Fn(Delivery) + Send + Sync>;
 
 pub struct Notifier {
     queues: Vec<(Arc<Destination>, mpsc::Sender<Arc<Notification>>)>,
-    senders: Mutex<Vec<JoinHandle<()>>>,
+    senders: Mutex<Tasks>,
     closing: watch::Sender<bool>,
 }
 
@@ -86,6 +86,7 @@ impl Notifier {
     /// Spawns a task for each target, and asks `observe` for an observer by its name.
     pub fn start(targets: Vec<Target>, clock: Clock, observe: impl Fn(&str) -> Observer) -> Self {
         let closing = watch::Sender::new(false);
+        let mut senders = Tasks::default();
         let start = |target: Target| {
             let observer = observe(&target.name);
             let (pending, overflowing) = Default::default();
@@ -93,9 +94,10 @@ impl Notifier {
             let (sender, queue) = mpsc::channel(QUEUE_LENGTH);
             let webhook_sender =
                 WebhookSender::new(destination.clone(), queue, closing.subscribe(), clock);
-            ((destination, sender), tokio::spawn(webhook_sender.run()))
+            senders.spawn("posting notifications", webhook_sender.run());
+            (destination, sender)
         };
-        let (queues, senders) = targets.into_iter().map(start).unzip();
+        let queues = targets.into_iter().map(start).collect();
         Self { queues, senders: Mutex::new(senders), closing }
     }
 
@@ -124,8 +126,8 @@ impl Notifier {
         self.closing.send_replace(true);
         let mut senders =
             std::mem::take(&mut *self.senders.lock().unwrap_or_else(PoisonError::into_inner));
-        let _ = tokio::time::timeout(FLUSH_LIMIT, futures::future::join_all(&mut senders)).await;
-        senders.iter().for_each(JoinHandle::abort);
+        let _ = tokio::time::timeout(FLUSH_LIMIT, senders.finish()).await;
+        drop(senders);
         for (destination, _) in &self.queues {
             let count = destination.pending.swap(0, Ordering::Relaxed);
             if count > 0 {

@@ -137,7 +137,7 @@ impl WebhookSender {
             self.next_request = Instant::now() + gap;
             let Err(Failure::Passing { cause, retry_after }) = &result else { return result };
             let asked = retry_after.unwrap_or_default().min(STALE);
-            self.next_request = Instant::now() + backoff.fail().max(gap).max(asked);
+            self.next_request = Instant::now() + backoff.fail(None).max(gap).max(asked);
             let limit = if asked.is_zero() { RETRY_LIMIT } else { THROTTLED_LIMIT };
             if self.next_request > began + limit {
                 return result;

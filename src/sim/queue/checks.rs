@@ -75,7 +75,7 @@ pub fn completion(plan: &Plan, world: &World, cloud: &Cloud, action: &Action) ->
         }
         (Transition::Terminate, None)
             if machine.story == Story::Unjoined
-                && now < action.began.plus(plan.options.node_wait) =>
+                && now < action.began.plus(plan.options.intake.node_wait) =>
         {
             "without waiting for a Node"
         }
@@ -98,7 +98,7 @@ pub fn deletion(plan: &Plan, world: &World, cloud: &Cloud, letter: &Letter) -> O
     let is_safe = match &letter.duty {
         Duty::Nothing | Duty::Close => true,
         Duty::Unreadable => letter.receives > 5,
-        _ if machine.story == Story::Foreign => is_stale || plan.options.delete_unproven,
+        _ if machine.story == Story::Foreign => is_stale || plan.options.intake.delete_unproven,
         _ if machine.story == Story::Untagged => true,
         Duty::Hook(token) if token.starts_with(BACKUP_HOOK) => is_finished(Kind::ScaleIn),
         Duty::Hook(token) => {

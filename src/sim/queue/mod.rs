@@ -1,4 +1,4 @@
-//! Runs the real fleet, with its inbox and handler, against an imagined AWS and cluster.
+//! Runs the real handler, with the queue as its monitor, against an imagined AWS and cluster.
 //!
 //! A seed decides the [`plan`]. Each machine lives out its [`story`] in the [`cloud`], which
 //! Lifeboat reaches through [`aws`]. [`checks`] judges each completion and deletion, and the end.

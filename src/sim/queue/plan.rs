@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use crate::fleet::{Heartbeats, HookOptions, HookOwner, ManagedTag, Options};
+use crate::handler;
+use crate::handler::hooks::owner::HookOwner;
+use crate::handler::hooks::{self, Heartbeats};
+use crate::handler::intake::{self, ManagedTag};
 use crate::model::{NodeLimit, Strength};
-use crate::monitor::sqs;
 use crate::sim::faults::{Faults, Fuse};
 use crate::sim::scenario::{Scenario, one_in, pick};
 use crate::sim::wishes::{self, Wishes};
@@ -62,6 +64,14 @@ pub struct Restart {
 }
 
 #[derive(Clone, Debug)]
+pub struct Options {
+    pub handler: handler::Options,
+    pub hooks: hooks::Options,
+    pub intake: intake::Options,
+    pub completion_delay: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub options: Options,
     pub wishes: Wishes,
@@ -87,22 +97,22 @@ impl Plan {
         let seconds = Duration::from_secs;
         let options = Options {
             handler,
-            inbox: sqs::Options { visibility_timeout: seconds(20), region: "us-east-1".into() },
-            hooks: HookOptions {
+            hooks: hooks::Options {
                 heartbeats: Some(Heartbeats {
                     interval: Some(seconds(30)),
                     until: Some(seconds(600)),
                 }),
                 owner: HookOwner::default(),
-                volume_wait: Some(seconds(60)),
-                completion_delay: None,
             },
-            managed_tag: ManagedTag(TAG.into()),
-            check_tag: true,
-            urgent_needs_tag: false,
-            node_wait: seconds(30),
-            delete_unproven: false,
-            takes_census: false,
+            intake: intake::Options {
+                managed_tag: ManagedTag(TAG.into()),
+                check_tag: true,
+                urgent_needs_tag: false,
+                node_wait: seconds(30),
+                delete_unproven: false,
+                takes_census: false,
+            },
+            completion_delay: None,
         };
         Self {
             options,
@@ -123,9 +133,9 @@ impl Plan {
         let mut this = Self::quiet();
         (this.api_faults, this.aws_faults) = (Faults::random(CALM_AT), Faults::random(CALM_AT));
         this.least_policy = one_in(3);
-        this.options.delete_unproven = one_in(3);
+        this.options.intake.delete_unproven = one_in(3);
         this.options.hooks.heartbeats.take_if(|_| one_in(3));
-        this.options.hooks.completion_delay = one_in(4).then_some(Duration::from_secs(5));
+        this.options.completion_delay = one_in(4).then_some(Duration::from_secs(5));
         let keeps_hooks_alive = this.keeps_hooks_alive();
         let handler = &mut this.options.handler;
         handler.limits.workers = pick(&[1, 2, 10]);

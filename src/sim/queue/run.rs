@@ -9,10 +9,11 @@ use tokio::time::{sleep, timeout};
 use super::aws::Aws;
 use super::plan::Plan;
 use super::story::{Life, until};
-use crate::fleet::{Edges, Fleet};
-use crate::handler::Driver;
+use crate::handler::{Handler, NodeScope, Setup};
+use crate::monitor::sqs::{self, Sqs};
 use crate::sim::run::{paused, start_world};
 use crate::sim::scenario::Scenario;
+use crate::steps::{CompletionDelay, Steps, VolumeWait};
 use crate::util::clock::{Saturating, at};
 
 /// The cloud, the cluster and the last process, as a run left them.
@@ -23,34 +24,50 @@ pub struct Outcome {
     pub unfinished_stories: usize,
 }
 
-fn start(aws: &Aws) -> Fleet {
-    let (api, cloud, clock) = (Arc::new(aws.api.clone()), Arc::new(aws.clone()), aws.clock);
-    aws.api.world().trail.starts.push(clock.now());
-    let edges =
-        Edges { cluster: api.clone(), compute: cloud.clone(), queue: cloud, listener: api, clock };
-    Fleet::new(edges, aws.plan.options.clone())
+fn start(aws: &Aws) -> Handler {
+    let (cloud, options) = (Arc::new(aws.clone()), aws.plan.options.clone());
+    aws.api.world().trail.starts.push(aws.clock.now());
+    let inbox =
+        sqs::Options { visibility_timeout: Duration::from_secs(20), region: "us-east-1".into() };
+    let mut steps = Steps {
+        after_drain: vec![Arc::new(VolumeWait::for_hook(Duration::from_secs(60)))],
+        before_out_of_service: vec![Arc::new(VolumeWait::for_taint())],
+    };
+    if let Some(delay) = options.completion_delay {
+        steps.after_drain.push(Arc::new(CompletionDelay(delay)));
+    }
+    Handler::new(Setup {
+        process: aws.api.process(),
+        cluster: Arc::new(aws.api.clone()),
+        scope: NodeScope::All,
+        options: options.handler,
+        monitors: vec![Arc::new(Sqs { queue: cloud.clone(), options: inbox })],
+        steps,
+        hooks: Some((cloud.clone(), options.hooks)),
+        intake: Some((cloud, options.intake)),
+    })
 }
 
 /// Runs one process after another, and returns the one that is running when it is `over`.
-pub async fn lead(aws: &Aws, over: impl Future<Output = ()>) -> Fleet {
+pub async fn lead(aws: &Aws, over: impl Future<Output = ()>) -> Handler {
     let (plan, clock, fuse) = (&aws.plan, aws.clock, &aws.api.fuse);
     let (mut restarts, mut fuses) = (plan.restarts.iter().peekable(), plan.fuses.iter().copied());
     let mut over = std::pin::pin!(over);
     loop {
         fuse.light(fuses.next());
-        let mut fleet = start(aws);
+        let mut handler = start(aws);
         let next = restarts.peek().map(|it| at(0).plus(Duration::from_millis(it.millisecond)));
         let restart = tokio::select! {
             biased;
             () = fuse.blown() => continue,
             () = clock.sleep_until(next) => restarts.next().unwrap(),
-            () = &mut over => return fleet,
-            stopped = fleet.run() => panic!("{stopped}"),
+            () = &mut over => return handler,
+            never = handler.run() => never,
         };
         let _heartbeats = if restart.stands_down {
-            Some(fleet.stand_down().await)
+            Some(handler.stand_down().await)
         } else {
-            drop(fleet);
+            drop(handler);
             None
         };
         sleep(restart.gap).await;
@@ -75,11 +92,11 @@ pub fn fleet(plan: &Plan) -> Outcome {
             aws.api.fuse.light(None);
             sleep(plan.aftermath).await;
         };
-        let fleet = lead(&aws, over).await;
+        let handler = lead(&aws, over).await;
         Outcome {
             aws,
-            is_working: fleet.is_working(),
-            sizes: fleet.sizes(),
+            is_working: handler.is_working(),
+            sizes: handler.sizes(),
             unfinished_stories: lives.len(),
         }
     })

@@ -9,5 +9,5 @@ fn ten_thousand_events_leave_nothing_behind() {
     let sent = outcome.aws.cloud().sent;
     assert!(sent >= 10_000, "only {sent} messages");
     let left: Vec<_> = outcome.sizes.into_iter().filter(|(_, size)| *size > 0).collect();
-    assert_eq!(left, [("members", 1), ("groups", 1), ("nodes", 1)], "only the bystander is left");
+    assert_eq!(left, [("groups", 1), ("members", 1), ("nodes", 1)], "only the bystander is left");
 }

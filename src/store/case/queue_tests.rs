@@ -1,7 +1,7 @@
 //! The rules for events from the queue, which repeats them and keeps no order.
 
 use super::*;
-use crate::model::{Hook, HookOutcome};
+use crate::model::{Hook, HookOutcome, HookState};
 use crate::util::clock::at;
 use Kind::*;
 use Signal::{Raised, Started, Withdrawn};
@@ -68,8 +68,9 @@ fn each_token_and_each_series_is_an_event_of_its_own() {
 #[test]
 fn a_hook_keeps_its_first_outcome() {
     for outcome in [HookOutcome::Completed, HookOutcome::Expired, HookOutcome::Gone] {
-        let outcomes = [None, Some(outcome), None, Some(HookOutcome::Gone)];
-        let case = after(outcomes.map(|outcome| Raised(hook("a", outcome))));
+        let over = |outcome| Signal::Hook("a".into(), HookState::Over(outcome));
+        let again = || Raised(hook("a", None));
+        let case = after([again(), over(outcome), again(), over(HookOutcome::Gone)]);
         assert!(case.events().eq([&hook("a", Some(outcome))]), "{outcome:?}");
     }
 }
@@ -77,7 +78,8 @@ fn a_hook_keeps_its_first_outcome() {
 #[test]
 fn a_hooks_deadline_follows_the_latest_word_that_has_one() {
     for (news, kept) in [(Some(60), 60), (Some(900), 900), (None, 300)] {
-        let case = after([Some(300), news].map(|deadline| Raised(event(ScaleIn, 0, deadline))));
+        let expires = Signal::Hook(String::new(), HookState::Ours(news.map(at)));
+        let case = after([Raised(event(ScaleIn, 0, Some(300))), expires]);
         assert!(case.events().eq([&event(ScaleIn, 0, Some(kept))]), "{news:?}");
     }
 }
@@ -86,8 +88,8 @@ fn a_hooks_deadline_follows_the_latest_word_that_has_one() {
 fn a_closure_ends_its_series_in_either_order_and_is_remembered_for_an_hour() {
     let announcement = Raised(event(Maintenance, 0, Some(900)));
     for mut case in in_either_order(announcement, Withdrawn(event(Maintenance, 10, None))) {
-        assert_eq!((case.is_open(), case.next_expiry()), (false, Some(at(3650))));
-        case.expire(at(3650));
+        assert_eq!((case.is_open(), case.next_expiry(at(0))), (false, Some(at(3650))));
+        case.expire(true, at(3650));
         assert_eq!(case.repeatable().count(), 0);
     }
 }
@@ -97,14 +99,14 @@ fn maintenance_that_is_never_closed_lapses_an_hour_after_its_window() {
     let window = Event { window_end: Some(at(1000)), ..event(Maintenance, 0, Some(900)) };
     for (now, open) in [(4599, true), (4600, false)] {
         let mut case = after([Raised(window.clone())]);
-        case.expire(at(now));
+        case.expire(true, at(now));
         assert_eq!(case.is_open(), open, "{now}");
     }
 }
 
 #[test]
-fn every_kind_from_before_the_last_start_is_dropped_in_either_order() {
-    for kind in [Spot, CapacityReservation, StateChange, ScaleIn, Maintenance, Rebalance] {
+fn every_kind_but_a_hook_from_before_the_last_start_is_dropped_in_either_order() {
+    for kind in [Spot, CapacityReservation, StateChange, Maintenance, Rebalance] {
         for (started, open) in [(9, true), (10, true), (11, false)] {
             for case in in_either_order(Raised(event(kind, 10, Some(130))), Started(at(started))) {
                 assert_eq!(case.is_open(), open, "{kind:?} {started}");
@@ -135,11 +137,19 @@ fn only_a_hook_that_still_waits_outlasts_a_reboot() {
 }
 
 #[test]
-fn a_record_cannot_vouch_for_the_drain_of_a_hook_that_still_waits() {
-    for (outcome, drained) in [(None, false), (Some(HookOutcome::Completed), true)] {
-        let (mut case, mut record) = (Case::default(), Record::default());
-        (record.phase, record.events) = (RecordedPhase::Drained, vec![hook("a", outcome)]);
-        case.resume(record, at(10));
-        assert_eq!((case.is_open(), case.drained), (true, drained));
+fn a_hook_from_before_the_last_start_stays_until_it_has_an_outcome() {
+    for mut case in in_either_order(Raised(hook("a", None)), Started(at(11))) {
+        assert!(case.is_open());
+        case.apply(Signal::Hook("a".into(), HookState::Over(HookOutcome::Gone)), at(60));
+        assert!(!case.is_open());
+    }
+}
+
+#[test]
+fn only_a_machine_that_runs_outlives_a_warning() {
+    for (runs, now, open) in [(true, 1019, true), (true, 1020, false), (false, 5000, true)] {
+        let mut case = after([Raised(event(Spot, 0, Some(120)))]);
+        case.expire(runs, at(now));
+        assert_eq!(case.is_open(), open, "{runs} {now}");
     }
 }

@@ -14,15 +14,23 @@ fn list(case: &mut Case, kind: Kind, active: &[&Event], now: i64) {
 /// With the events raised in the first boot, and their news taken.
 fn case_of(events: &[&Event]) -> Case {
     let mut case = Case::default();
-    events.iter().for_each(|event| case.raise((*event).clone()));
+    events.iter().for_each(|event| case.raise((*event).clone(), at(0)));
     case.see_boot("first", |_| false, at(0));
-    case.take_news();
+    case.take_changes();
     case
 }
 
-fn record(phase: RecordedPhase, events: &[&Event], finished: &[&Event]) -> Record {
+fn changes(case: &mut Case) -> Option<Vec<CaseChange>> {
+    case.take_changes().map(|changes| changes.list)
+}
+
+fn reopens(case: &mut Case) -> bool {
+    case.take_changes().is_some_and(|changes| changes.reopens)
+}
+
+fn record(events: &[&Event], finished: &[&Event]) -> Record {
     let mut record = Record::default();
-    (record.phase, record.boot_id) = (phase, "first".into());
+    record.boot_id = "first".into();
     record.events = events.iter().copied().cloned().collect();
     record.finished = finished.iter().copied().cloned().collect();
     record
@@ -38,7 +46,7 @@ fn a_repeated_signal_is_no_news() {
         let first = event(kind, "a", Some(120));
         let mut case = case_of(&[&first]);
         list(&mut case, kind, &[&Event { time: at(7), ..first.clone() }], 7);
-        assert_eq!((case.take_news(), case.next_expiry()), (None, None), "{kind:?}");
+        assert_eq!((changes(&mut case), case.next_expiry(at(0))), (None, None), "{kind:?}");
         assert!(case.events().eq([&first]));
     }
 }
@@ -55,7 +63,10 @@ fn maintenance_moves_either_way_and_a_spot_deadline_only_closer() {
         list(&mut case, kind, &[&event(kind, id, Some(announced))], 1);
         let merged = event(kind, "a", Some(kept));
         assert!(case.events().eq([&merged]), "{kind:?} {announced}");
-        assert_eq!(case.take_news(), (kept != 120).then(|| vec![CaseChange::Rescheduled(merged)]));
+        assert_eq!(
+            changes(&mut case),
+            (kept != 120).then(|| vec![CaseChange::Rescheduled(merged)])
+        );
     }
 }
 
@@ -63,9 +74,8 @@ fn maintenance_moves_either_way_and_a_spot_deadline_only_closer() {
 fn only_a_stronger_signal_reopens_a_drained_case() {
     for (kind, drained) in [(Spot, false), (ScaleIn, false), (Rebalance, true)] {
         let mut case = case_of(&[&event(Maintenance, "a", Some(900))]);
-        case.drained = true;
         list(&mut case, kind, &[&event(kind, "b", None)], 1);
-        assert_eq!((ids(&case), case.drained), (vec!["a", "b"], drained), "{kind:?}");
+        assert_eq!((reopens(&mut case), ids(&case)), (!drained, vec!["a", "b"]), "{kind:?}");
     }
 }
 
@@ -82,11 +92,11 @@ fn an_unlisted_event_lapses_but_a_spot_notice_not_before_its_deadline() {
         let mut case = case_of(&[&event]);
         list(&mut case, kind, &[], missing);
         list(&mut case, kind, &[], missing + 1);
-        assert_eq!(case.next_expiry(), Some(at(lapses)), "{kind:?}");
-        case.expire(at(lapses - 1));
+        assert_eq!(case.next_expiry(at(0)), Some(at(lapses)), "{kind:?}");
+        case.expire(true, at(lapses - 1));
         assert!(case.is_open());
-        case.expire(at(lapses));
-        assert_eq!(case.take_news(), Some(vec![CaseChange::Ended(event, Cause::Withdrawn)]));
+        case.expire(true, at(lapses));
+        assert_eq!(changes(&mut case), Some(vec![CaseChange::Ended(event, Cause::Withdrawn)]));
     }
 }
 
@@ -96,8 +106,8 @@ fn an_event_that_is_missing_for_a_moment_goes_on() {
     let mut case = case_of(&[&event]);
     list(&mut case, Maintenance, &[], 1);
     list(&mut case, Maintenance, &[&event], 3);
-    case.expire(at(100));
-    assert_eq!((case.take_news(), ids(&case)), (None, vec!["a"]));
+    case.expire(true, at(100));
+    assert_eq!((changes(&mut case), ids(&case)), (None, vec!["a"]));
 }
 
 #[test]
@@ -108,7 +118,7 @@ fn a_cancellation_ends_its_own_event_at_once() {
         Signal::Listed { kind: Maintenance, active: vec![b], over: vec!["a".into()] },
         at(1),
     );
-    assert_eq!(case.take_news(), Some(vec![CaseChange::Ended(a, Cause::Withdrawn)]));
+    assert_eq!(changes(&mut case), Some(vec![CaseChange::Ended(a, Cause::Withdrawn)]));
     assert_eq!(ids(&case), ["b"]);
 }
 
@@ -122,12 +132,11 @@ fn a_reboot_finishes_what_it_dealt_with_and_that_does_not_start_again() {
         (event(ScaleIn, "a", None), true),
     ] {
         let mut case = case_of(&[&event]);
-        case.drained = true;
         case.see_boot("", |_| false, at(40));
         assert!(case.is_open(), "a blank boot ID is no reboot");
         case.see_boot("second", |_| false, at(50));
         list(&mut case, event.kind, &[&event], 51);
-        assert_eq!((case.is_open(), case.drained), (outlasts, false), "{event:?}");
+        assert_eq!((case.is_open(), reopens(&mut case)), (outlasts, true), "{event:?}");
     }
 }
 
@@ -142,9 +151,9 @@ fn a_later_maintenance_window_outlasts_the_reboot_for_the_first() {
 #[test]
 fn a_finished_event_is_forgotten_once_it_is_no_longer_listed() {
     let mut case = case_of(&[&event(Rebalance, "a", None)]);
-    case.overrule(at(0));
+    case.uncordon(|_| true, at(0));
     list(&mut case, Rebalance, &[], 10);
-    case.expire(at(20));
+    case.expire(true, at(20));
     assert_eq!(case.repeatable().count(), 0);
     list(&mut case, Rebalance, &[&event(Rebalance, "b", None)], 30);
     assert_eq!(ids(&case), ["b"]);
@@ -173,29 +182,41 @@ fn a_signal_from_before_the_last_start_is_dropped_in_either_order() {
 #[test]
 fn an_uncordon_overrules_advisories_only() {
     let mut case = case_of(&[&event(Maintenance, "a", None), &event(Spot, "b", Some(120))]);
-    case.overrule(at(0));
+    case.uncordon(|_| true, at(0));
     assert_eq!(ids(&case), ["b"]);
 }
 
 #[test]
 fn a_record_resumes_without_waiting_for_imds() {
     let (spot, done) = (event(Spot, "a", Some(120)), event(Maintenance, "b", None));
-    for (phase, drained) in [(RecordedPhase::Draining, false), (RecordedPhase::Drained, true)] {
-        let mut case = Case::default();
-        case.resume(record(phase, &[&spot], &[&done]), at(10));
-        case.see_boot("first", |_| false, at(10));
-        list(&mut case, Maintenance, &[&done], 11);
-        assert_eq!(case.take_news(), Some(vec![CaseChange::Resumed(spot.clone())]));
-        assert_eq!((ids(&case), case.drained), (vec!["a"], drained));
-    }
+    let mut case = Case::default();
+    case.resume(record(&[&spot], &[&done]), at(10));
+    case.see_boot("first", |_| false, at(10));
+    list(&mut case, Maintenance, &[&done], 11);
+    assert_eq!(changes(&mut case), Some(vec![CaseChange::Resumed(spot.clone())]));
+    assert_eq!(ids(&case), ["a"]);
 }
 
 #[test]
 fn a_record_from_before_a_reboot_starts_nothing() {
     for kind in [Spot, ScaleIn, Maintenance, Rebalance] {
         let mut case = Case::default();
-        case.resume(record(RecordedPhase::Draining, &[&event(kind, "a", Some(120))], &[]), at(10));
+        case.resume(record(&[&event(kind, "a", Some(120))], &[]), at(10));
         case.see_boot("second", |_| false, at(10));
         assert!(!case.is_open(), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_warning_that_names_another_account_than_ec2_does_is_doubted() {
+    for kind in [Spot, CapacityReservation] {
+        for (account, doubted) in [("111", false), ("222", true)] {
+            let warning = event(kind, "a", Some(120));
+            let mut case =
+                case_of(&[&Event { source: Channel::Queue, account: account.into(), ..warning }]);
+            let machine = Machine { account_id: "111".into(), ..Machine::default() };
+            case.apply(Signal::Described(Box::new(machine)), at(1));
+            assert!(case.events().map(|it| it.doubted).eq([doubted]), "{kind:?} {account}");
+        }
     }
 }

@@ -16,6 +16,13 @@ use crate::util::clock::Saturating;
 /// EC2 never withdraws a rebalance recommendation, and most machines outlive theirs.
 const REBALANCE_LASTS: Duration = Duration::from_secs(3600);
 
+/// This close to its window, maintenance waits for no limit and spares no pod.
+pub const NEAR_WINDOW: Duration = Duration::from_mins(15);
+
+pub fn window_nears_at(event: &Event) -> Option<Timestamp> {
+    Some(event.deadline?.minus(NEAR_WINDOW))
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// The first that matches wins.
@@ -30,7 +37,7 @@ pub struct Policy {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
     pub action: Action,
-    /// When the lead time begins, if that is still to come. Until then the action is to notify.
+    /// When the lead time begins, if that is still to come. Until then the node is left alone.
     pub begins: Option<Timestamp>,
     pub expires: Option<Timestamp>,
 }
@@ -61,6 +68,9 @@ impl Policy {
             && node.is_some_and(|node| node.ignores_advisories)
         {
             return at_once(Action::Ignore);
+        }
+        if let Some(time) = window_nears_at(event).filter(|time| event.deferred && now < *time) {
+            return Decision { begins: Some(time), ..at_once(Action::Ignore) };
         }
         let no_labels = Labels::default();
         let labels = node.map_or(&no_labels, |node| &node.labels);

@@ -56,7 +56,7 @@ async fn a_warning_that_ec2_contradicts_bypasses_no_budget_and_one_that_it_canno
     futures::future::join_all(pods.map(|pod| fleet.held(pod))).await;
     let serve = async || pods.iter().all(|pod| fleet.kubelet().is_serving(pod));
     holds_for(secs(2), "the budgets hold", serve).await;
-    lifeboat.printed("contradicts this spot warning").await;
+    lifeboat.printed("contradicts this warning").await;
 
     fleet.aws.fail("DescribeInstances", AwsFault::Hang);
     let unchecked = on_demand("unchecked").await;

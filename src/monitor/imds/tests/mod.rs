@@ -4,17 +4,20 @@ mod server;
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::mpsc::{Receiver, channel};
 use tokio::time::{sleep, timeout};
 
 use self::server::{Answer, SECRET, Server, TOKEN};
 use super::poller::{HISTORY, IDENTITY, REBALANCE, SCHEDULED, SPOT, TARGET_STATE};
 use super::*;
-use crate::model::{Event, Machine};
+use crate::model::{Event, Machine, Signal};
+use crate::monitor::Running;
+use crate::report::Log;
 use crate::util::captured_log::CapturedLog;
-use crate::util::clock::at;
+use crate::util::clock::{Clock, at};
 
 pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/messages");
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -45,6 +48,7 @@ async fn skip_ahead(span: Duration) {
 
 fn options(address: SocketAddr, kinds: &[Kind]) -> Options {
     Options {
+        node: "node".into(),
         url: format!("http://{address}").parse().unwrap(),
         tries: 3,
         spot_interval: INTERVAL,
@@ -53,18 +57,23 @@ fn options(address: SocketAddr, kinds: &[Kind]) -> Options {
     }
 }
 
-struct Signals(Receiver<Signal>);
+fn process() -> Process {
+    let listener = Arc::new(Log { remark_on_daemon_sets: false, dry_run: false });
+    Process { clock: Clock::System, listener, outages: Default::default() }
+}
+
+struct Signals(Running);
 
 impl Signals {
     fn of(address: SocketAddr, kinds: &[Kind]) -> Self {
-        let (sender, receiver) = channel(16);
-        let monitor = Monitor::new(options(address, kinds), Clock::System).unwrap();
-        tokio::spawn(monitor.run(sender));
-        Self(receiver)
+        Self(Running::start(&[Arc::new(Imds::new(options(address, kinds)).unwrap())], &process()))
     }
 
     async fn next(&mut self) -> Signal {
-        timeout(PATIENCE, self.0.recv()).await.expect("no signal").unwrap()
+        match timeout(PATIENCE, self.0.next()).await.expect("no signal") {
+            Delivery::Node(_, signal) => signal,
+            _ => unreachable!(),
+        }
     }
 
     async fn listed(&mut self) -> (Vec<Event>, Vec<String>) {
@@ -109,7 +118,7 @@ async fn each_standing_notice_is_sent_once() {
     for path in [SPOT, TARGET_STATE, SCHEDULED, REBALANCE] {
         server.sees(3, path).await;
     }
-    assert!(signals.0.is_empty());
+    assert!(signals.0.next().now_or_never().is_none());
 }
 
 #[tokio::test]
@@ -304,7 +313,7 @@ async fn a_failing_history_neither_hides_an_event_nor_revives_one() {
 
     server.set(HISTORY, Answer::Status(500));
     server.sees(3, HISTORY).await;
-    assert!(signals.0.is_empty());
+    assert!(signals.0.next().now_or_never().is_none());
 }
 
 #[tokio::test]
@@ -361,9 +370,9 @@ async fn the_machine_is_described_and_what_is_missing_or_garbled_is_empty() {
 #[tokio::test]
 async fn the_monitor_ends_with_its_receiver() {
     let server = Server::start().await;
-    let monitor = Monitor::new(options(server.address, &[Kind::Spot]), Clock::System).unwrap();
-    let (sender, _) = channel(1);
-    assert!(timeout(PATIENCE, monitor.run(sender)).await.is_ok());
+    let monitor = Imds::new(options(server.address, &[Kind::Spot])).unwrap();
+    let (sender, _) = tokio::sync::mpsc::unbounded_channel();
+    assert!(timeout(PATIENCE, monitor.run(&process(), &sender)).await.is_ok());
 }
 
 #[test]

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::MessageId;
 use super::batches::BatchSchedule;
-use super::{Disposal, MessageId};
 use crate::aws::Message;
 use crate::model::{Notice, Reading};
+use crate::monitor::Disposal;
 use crate::monitor::sqs::parse::{self, Content};
 
 /// A dead-letter queue with a `maxReceiveCount` up to this gets the unreadable messages.

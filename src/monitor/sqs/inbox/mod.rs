@@ -14,16 +14,17 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use async_trait::async_trait;
+use tokio::sync::mpsc::UnboundedSender;
 
 use self::worker::QueueWorker;
 use crate::aws::Queue;
-use crate::model::{Listener, Notice};
-use crate::util::clock::Clock;
+use crate::model::{Needs, Process};
+use crate::monitor::{Delivery, Monitor};
 
-/// A handover waits for this.
-const CLOSING_LIMIT: Duration = Duration::from_millis(800);
+const HIDE: &str = "sqs:ChangeMessageVisibility";
+const WITHOUT_HIDING: &str = "a held message keeps returning, and a dead-letter queue needs a \
+    maxReceiveCount that allows for this";
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -33,61 +34,25 @@ pub struct Options {
 }
 
 /// The id that SQS gave a message, which is the same on each delivery.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MessageId(Arc<str>);
+type MessageId = Arc<str>;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Arrival {
-    /// It is held until it is settled. There is at least one notice.
-    Message { id: MessageId, notices: Vec<Notice> },
-    /// True before the first message of a burst, and false once the queue looks empty.
-    Delivering(bool),
+pub struct Sqs {
+    pub queue: Arc<dyn Queue>,
+    pub options: Options,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Disposal {
-    Delete,
-    /// It arrives again, unless another reader takes it.
-    Leave,
-}
-
-/// Dropping it stops all its work at once.
-pub struct Inbox {
-    arrivals: mpsc::UnboundedReceiver<Arrival>,
-    settlements: mpsc::UnboundedSender<(MessageId, Disposal)>,
-    worker: JoinSet<()>,
-}
-
-impl Inbox {
-    pub fn open(
-        queue: Arc<dyn Queue>,
-        listener: Arc<dyn Listener>,
-        clock: Clock,
-        options: Options,
-    ) -> Self {
-        let (deliver, arrivals) = mpsc::unbounded_channel();
-        let (settlements, settled) = mpsc::unbounded_channel();
-        let mut worker = JoinSet::new();
-        worker.spawn(QueueWorker::new(queue, listener, clock, options, deliver).run(settled));
-        Self { arrivals, settlements, worker }
+#[async_trait]
+impl Monitor for Sqs {
+    fn activity(&self) -> &'static str {
+        "reading the queue"
     }
 
-    /// Cancel-safe.
-    pub async fn next(&mut self) -> Arrival {
-        match self.arrivals.recv().await {
-            Some(arrival) => arrival,
-            None => std::future::pending().await,
-        }
+    fn needs(&self) -> Needs {
+        let hiding = Needs::iam(&[HIDE]).optional(WITHOUT_HIDING);
+        Needs::iam(&["sqs:ReceiveMessage", "sqs:DeleteMessage"]).and(hiding)
     }
 
-    pub fn settle(&self, id: MessageId, disposal: Disposal) {
-        // The worker listens for as long as this sender lives.
-        let _ = self.settlements.send((id, disposal));
-    }
-
-    /// Sends the deletes that wait and makes the held messages visible again, as far as time allows.
-    pub async fn close(mut self) {
-        drop(self.settlements);
-        let _ = tokio::time::timeout(CLOSING_LIMIT, self.worker.join_next()).await;
+    async fn run(&self, process: &Process, deliveries: &UnboundedSender<Delivery>) {
+        QueueWorker::new(self, process, deliveries).run().await;
     }
 }

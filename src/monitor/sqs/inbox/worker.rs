@@ -8,17 +8,19 @@ use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
-use tracing::{debug, warn};
+use tracing::debug;
 
 use super::burst::Burst;
 use super::messages::{BatchAction, HeldMessages};
-use super::{Arrival, Disposal, MessageId, Options};
+use super::{HIDE, MessageId, Sqs, WITHOUT_HIDING};
 use crate::aws::{AwsError, MAX_BATCH, Message, Queue, Rejection};
-use crate::model::{Listener, Progress, Subject};
-use crate::util::clock::{Clock, Saturating};
-use crate::util::outage::{Dependency, Outage};
-use crate::util::retry::Backoff;
+use crate::model::{Process, Progress, Subject};
+use crate::monitor::{Delivery, Disposal, Receipt};
+use crate::util::clock::Saturating;
+use crate::util::outage::Dependency;
+use crate::util::retry::Retry;
 
+const QUEUE: Dependency = Dependency { name: "queue", monitor: Some("SQS_MONITOR") };
 const POLLS: usize = 4;
 const LONG_POLL: Duration = Duration::from_secs(20);
 
@@ -33,7 +35,7 @@ const CLOSING_CALLS: usize = 32;
 struct Poll {
     sent: Instant,
     was_short: bool,
-    backoff: Backoff,
+    retry: Retry,
     reply: Result<Vec<Message>, AwsError>,
 }
 
@@ -45,63 +47,63 @@ struct Batch {
     reply: Result<Vec<Rejection>, AwsError>,
 }
 
-pub struct QueueWorker {
+pub struct QueueWorker<'a> {
     queue: Arc<dyn Queue>,
-    listener: Arc<dyn Listener>,
-    clock: Clock,
-    arrivals: mpsc::UnboundedSender<Arrival>,
+    process: &'a Process,
+    deliveries: &'a mpsc::UnboundedSender<Delivery>,
+    settlements: mpsc::UnboundedSender<(MessageId, Disposal)>,
+    settled: mpsc::UnboundedReceiver<(MessageId, Disposal)>,
     messages: HeldMessages,
     burst: Burst,
     polls: FuturesUnordered<BoxFuture<'static, Poll>>,
     batches: FuturesUnordered<BoxFuture<'static, Batch>>,
-    receiving: Outage,
-    deleting: (Outage, Backoff),
-    extending: (Outage, Backoff),
-    was_denied_extension: bool,
+    deleting: Retry,
+    extending: Retry,
 }
 
-impl QueueWorker {
+impl<'a> QueueWorker<'a> {
     pub fn new(
-        queue: Arc<dyn Queue>,
-        listener: Arc<dyn Listener>,
-        clock: Clock,
-        options: Options,
-        arrivals: mpsc::UnboundedSender<Arrival>,
+        Sqs { queue, options }: &Sqs,
+        process: &'a Process,
+        deliveries: &'a mpsc::UnboundedSender<Delivery>,
     ) -> Self {
+        let (settlements, settled) = mpsc::unbounded_channel();
         Self {
-            messages: HeldMessages::new(options, queue.is_fifo(), Instant::now()),
+            messages: HeldMessages::new(options.clone(), queue.is_fifo(), Instant::now()),
             burst: Burst::default(),
             polls: FuturesUnordered::new(),
             batches: FuturesUnordered::new(),
-            receiving: Outage::new("receiving messages").of(Dependency::Queue),
-            deleting: (Outage::new("deleting messages"), Backoff::default()),
-            extending: (Outage::new("keeping messages hidden"), Backoff::default()),
-            was_denied_extension: false,
-            queue,
-            listener,
-            clock,
-            arrivals,
+            deleting: Retry::new(&process.outages, "deleting messages"),
+            extending: Retry::new(&process.outages, "keeping messages hidden"),
+            queue: queue.clone(),
+            process,
+            deliveries,
+            settlements,
+            settled,
         }
     }
 
-    /// Works until `settled` closes, and then tidies up.
-    pub async fn run(mut self, mut settled: mpsc::UnboundedReceiver<(MessageId, Disposal)>) {
-        (0..POLLS).for_each(|_| self.poll(Instant::now(), false, Backoff::default()));
+    /// Works until nobody takes its deliveries, and then tidies up.
+    pub async fn run(mut self) {
+        for _ in 0..POLLS {
+            let retry = Retry::new(&self.process.outages, "receiving messages").of(QUEUE);
+            self.poll(Instant::now(), false, retry);
+        }
         loop {
             let wake = self.messages.next_due().into_iter().chain(self.burst.ends()).min();
             tokio::select! {
                 biased;
-                settlement = settled.recv() => match settlement {
-                    Some((id, disposal)) => self.messages.settle(&id, disposal, Instant::now()),
-                    None => return self.close().await,
-                },
+                Some((id, disposal)) = self.settled.recv() => {
+                    self.messages.settle(&id, disposal, Instant::now());
+                }
+                () = self.deliveries.closed() => return self.close().await,
                 Some(batch) = self.batches.next() => self.answered(batch),
                 Some(poll) = self.polls.next() => self.polled(poll),
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             }
             let now = Instant::now();
             if self.burst.has_ended(now) {
-                self.deliver(Arrival::Delivering(false));
+                self.deliver(Delivery::Busy(false));
             }
             self.send_due(BatchAction::Delete, now);
             self.send_due(BatchAction::Extend, now);
@@ -109,54 +111,51 @@ impl QueueWorker {
         }
     }
 
-    fn poll(&mut self, sent: Instant, is_short: bool, backoff: Backoff) {
+    fn poll(&mut self, sent: Instant, is_short: bool, retry: Retry) {
         let (queue, hiding) = (self.queue.clone(), self.messages.hiding());
         // After a failure, a poll that does not wait shows at once whether the queue is back.
-        let wait = if is_short || backoff.failures() > 0 { Duration::ZERO } else { LONG_POLL };
+        let wait = if is_short || retry.is_failing() { Duration::ZERO } else { LONG_POLL };
         self.polls.push(Box::pin(async move {
             if sent > Instant::now() {
                 sleep_until(sent).await;
             }
-            Poll { sent, was_short: is_short, backoff, reply: queue.receive(wait, hiding).await }
+            Poll { sent, was_short: is_short, retry, reply: queue.receive(wait, hiding).await }
         }));
     }
 
-    fn polled(&mut self, Poll { sent, was_short, mut backoff, reply }: Poll) {
+    fn polled(&mut self, Poll { sent, was_short, mut retry, reply }: Poll) {
         let now = Instant::now();
         let brought_any = reply.as_ref().is_ok_and(|messages| !messages.is_empty());
         let next = match reply {
             Ok(messages) => {
-                self.receiving.recovered();
-                backoff.reset();
+                retry.succeeded();
                 messages.into_iter().for_each(|message| self.receive(message, now));
                 if brought_any || was_short { now } else { now.max(sent + LEAST_POLL_GAP) }
             }
-            Err(error) => {
-                self.receiving.failed(&error, self.clock.now());
-                now + backoff.fail()
-            }
+            Err(error) => now + retry.failed(&error),
         };
         let is_short = self.burst.polled(was_short, brought_any, now);
-        self.poll(next, is_short, backoff);
+        self.poll(next, is_short, retry);
     }
 
     fn receive(&mut self, message: Message, now: Instant) {
-        let id = MessageId(message.id.as_str().into());
-        let age = message.sent.map(|sent| sent.left_until(self.clock.now()));
+        let id = MessageId::from(message.id.as_str());
+        let age = message.sent.map(|sent| sent.left_until(self.process.clock.now()));
         let Some((reading, notices)) = self.messages.receive(&id, message, now) else { return };
-        let progress = Progress::Message { id: id.0.to_string(), age, reading };
-        self.listener.hear(Subject::default(), &progress);
+        let progress = Progress::Message { id: id.to_string(), age, reading };
+        self.process.listener.hear(Subject::default(), &progress);
         if !notices.is_empty() {
             if self.burst.begin() {
-                self.deliver(Arrival::Delivering(true));
+                self.deliver(Delivery::Busy(true));
             }
-            self.deliver(Arrival::Message { id, notices });
+            let receipt = Receipt { id, settlements: self.settlements.clone() };
+            self.deliver(Delivery::Instances(receipt, notices));
         }
     }
 
-    fn deliver(&self, arrival: Arrival) {
-        // This fails only as the inbox is dropped, which ends this task too.
-        let _ = self.arrivals.send(arrival);
+    fn deliver(&self, delivery: Delivery) {
+        // This fails only as the receiver is closed, which ends this task too.
+        let _ = self.deliveries.send(delivery);
     }
 
     fn send_due(&mut self, action: BatchAction, sent: Instant) {
@@ -185,9 +184,7 @@ impl QueueWorker {
         let passing = rejections.iter().find(|rejection| !rejection.is_final);
         let again = passing.map(|rejection| self.failed(action, &rejection.error));
         if again.is_none() {
-            let (outage, backoff) = self.health(action);
-            outage.recovered();
-            backoff.reset();
+            self.retry(action).succeeded();
         }
         for (index, (id, receipt)) in ids.iter().zip(&receipts).enumerate() {
             match (rejections.iter().find(|rejection| rejection.index == index), again) {
@@ -197,7 +194,7 @@ impl QueueWorker {
                 }
                 // The receipt is stale, and the message will return with a good one.
                 (Some(Rejection { error, .. }), _) => {
-                    debug!(message_id = &*id.0, %error, "SQS refused a receipt");
+                    debug!(message_id = &**id, %error, "SQS refused a receipt");
                     if action == BatchAction::Delete {
                         self.messages.done(action, id, receipt, sent);
                     }
@@ -209,22 +206,13 @@ impl QueueWorker {
     /// Reports a failure and says when to try again.
     fn failed(&mut self, action: BatchAction, error: &AwsError) -> Instant {
         if action == BatchAction::Extend && matches!(error, AwsError::Denied(_)) {
-            if !std::mem::replace(&mut self.was_denied_extension, true) {
-                warn!(
-                    %error,
-                    "cannot keep messages hidden, so each returns until its work is done; \
-                     a dead-letter queue needs a maxReceiveCount that allows for this"
-                );
-            }
+            self.process.outages.denied(HIDE, WITHOUT_HIDING, error);
             return Instant::now() + DENIED_GAP;
         }
-        let now = self.clock.now();
-        let (outage, backoff) = self.health(action);
-        outage.failed(error, now);
-        Instant::now() + backoff.fail()
+        Instant::now() + self.retry(action).failed(error)
     }
 
-    fn health(&mut self, action: BatchAction) -> &mut (Outage, Backoff) {
+    fn retry(&mut self, action: BatchAction) -> &mut Retry {
         match action {
             BatchAction::Delete => &mut self.deleting,
             BatchAction::Extend => &mut self.extending,

@@ -34,6 +34,7 @@ fn read<'a>(
         group: fields.name("AutoScalingGroupName")?.into(),
         name: fields.name("LifecycleHookName")?.into(),
         token: fields.name("LifecycleActionToken")?.into(),
+        direct,
         ..Hook::default()
     };
     let (stamp, destination) = (stamp()?, fields.word("Destination")?);
@@ -48,5 +49,5 @@ fn read<'a>(
         }))
     };
     let instance = fields.instance("EC2InstanceId")?.into();
-    Ok(Content::Notices(vec![Notice { instance, about, direct }]))
+    Ok(Content::Notices(vec![Notice { instance, about }]))
 }

@@ -18,11 +18,16 @@ pub fn event(envelope: Fields) -> Result<Content, Unreadable> {
     };
     let detail = envelope.object("detail")?;
     let instance = detail.instance("instance-id")?;
-    Ok(match read(&Stamp::of(envelope)?, instance, detail)? {
+    let mut signal = read(&Stamp::of(envelope)?, instance, detail)?;
+    if let Some(Signal::Raised(event)) = &mut signal
+        && event.kind.is_warning()
+    {
+        event.account = envelope.word("account")?.into();
+    }
+    Ok(match signal {
         Some(signal) => Content::Notices(vec![Notice {
             instance: instance.into(),
             about: About::Signal(signal),
-            direct: false,
         }]),
         None => Content::NoConcern("other instance state"),
     })

@@ -40,11 +40,7 @@ pub fn event(envelope: Fields, region: &str) -> Result<Content, Unreadable> {
         };
         let is_over = is_closed || entity.text("status")? == "RESOLVED";
         let signal = if is_over { Signal::Withdrawn(event) } else { Signal::Raised(event) };
-        notices.push(Notice {
-            instance: instance.into(),
-            about: About::Signal(signal),
-            direct: false,
-        });
+        notices.push(Notice { instance: instance.into(), about: About::Signal(signal) });
     }
     if notices.is_empty() {
         return Ok(Content::NoConcern("Health event that names no instance"));

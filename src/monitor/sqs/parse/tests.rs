@@ -164,6 +164,7 @@ fn ids_times_and_descriptions_are_those_of_nth() {
         group: "example-nodes".into(),
         name: "example-terminate-hook".into(),
         token: "00000000-0000-4000-8000-000000000532".into(),
+        direct: true,
         ..Hook::default()
     };
     assert_eq!(direct.hook, Some(hook));

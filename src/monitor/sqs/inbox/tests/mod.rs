@@ -7,11 +7,12 @@ use tokio::time::{Instant, timeout_at};
 use self::fake::FakeQueue;
 use super::*;
 use crate::aws::AwsError;
-use crate::model::{Progress, Reading, Subject};
+use crate::model::{Listener, Progress, Reading, Subject};
 use crate::monitor::sqs::example;
+use crate::monitor::{Disposal, Receipt, Running};
 use crate::report::Log;
 use crate::util::captured_log::CapturedLog;
-use crate::util::clock::at;
+use crate::util::clock::{Clock, at};
 
 const VISIBILITY: Duration = Duration::from_secs(20);
 
@@ -30,7 +31,8 @@ impl Listener for Heard {
 struct Scene {
     queue: Arc<FakeQueue>,
     heard: Arc<Heard>,
-    inbox: Inbox,
+    inbox: Running,
+    receipts: Vec<Receipt>,
     log: CapturedLog,
 }
 
@@ -44,8 +46,10 @@ impl Scene {
         let (queue, heard) = (Arc::new(queue), Arc::new(Heard::default()));
         (0..warnings).for_each(|id| queue.send(&id.to_string(), &example("ec2-spot-terminate")));
         let options = Options { visibility_timeout: VISIBILITY, region: "us-east-1".into() };
-        let inbox = Inbox::open(queue.clone(), heard.clone(), Clock::starting_at(at(0)), options);
-        Self { queue, heard, inbox, log: CapturedLog::start() }
+        let (clock, listener) = (Clock::starting_at(at(0)), heard.clone());
+        let process = Process { clock, listener, outages: Default::default() };
+        let inbox = Running::start(&[Arc::new(Sqs { queue: queue.clone(), options })], &process);
+        Self { queue, heard, inbox, receipts: Vec::new(), log: CapturedLog::start() }
     }
 
     /// What arrives in so many seconds: ids, with a burst in brackets.
@@ -53,15 +57,16 @@ impl Scene {
         let (end, mut seen) = (Instant::now() + Duration::from_secs_f64(seconds), Vec::new());
         while let Ok(arrival) = timeout_at(end, self.inbox.next()).await {
             seen.push(match arrival {
-                Arrival::Message { id, .. } => id.0.to_string(),
-                Arrival::Delivering(delivering) => if delivering { "[" } else { "]" }.into(),
+                Delivery::Instances(receipt, _) => self.receipts.push_mut(receipt).id.to_string(),
+                Delivery::Node(..) => unreachable!(),
+                Delivery::Busy(delivering) => if delivering { "[" } else { "]" }.into(),
             });
         }
         seen.join(" ")
     }
 
     fn settle(&self, id: impl ToString, disposal: Disposal) {
-        self.inbox.settle(MessageId(id.to_string().into()), disposal);
+        self.receipts.iter().find(|it| *it.id == id.to_string()).unwrap().settle(disposal);
     }
 
     fn refuse(&self, call: &'static str, error: fn(String) -> AwsError) {

@@ -1,0 +1,51 @@
+//! Runs the handler as one of several replicas.
+
+use tracing::{info, warn};
+
+use super::shutdown::Shutdown;
+use crate::handler::{Handler, Setup};
+use crate::k8s::Elector;
+use crate::report::Reporter;
+use crate::util::task::Tasks;
+
+/// On SIGTERM a leader hands over at once, since its successor resumes from the Nodes' records.
+pub async fn take_turns(
+    mut elector: Elector,
+    setup: Setup,
+    reporter: &Reporter,
+    shutdown: &mut Shutdown,
+) {
+    // An API outage costs the Lease, and nobody else can take it. Hooks must not expire meanwhile.
+    let mut heartbeats = None::<Tasks>;
+    loop {
+        let mut leader = String::new();
+        let standing_by = |holder: &str| {
+            heartbeats = None;
+            if leader != holder {
+                info!(leader = holder, "standing by");
+                holder.clone_into(&mut leader);
+            }
+        };
+        tokio::select! {
+            () = elector.acquire(standing_by) => info!("leading"),
+            () = shutdown.requested() => return,
+        }
+        drop(heartbeats);
+        reporter.lead();
+        let mut handler = Handler::new(setup.clone());
+        let loss = tokio::select! {
+            biased;
+            loss = elector.hold() => Some(loss),
+            () = shutdown.requested() => None,
+            never = handler.run() => never,
+        };
+        let Some(loss) = loss else {
+            info!("asked to stop; handing over");
+            drop(handler.stand_down().await);
+            return elector.release().await;
+        };
+        warn!(why = %loss, "no longer leading");
+        reporter.stand_down();
+        heartbeats = Some(handler.stand_down().await);
+    }
+}

@@ -1,0 +1,68 @@
+//! Work around a drain. A step that is slow is cut short, and never stops a case.
+
+mod delay;
+mod volumes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tracing::warn;
+
+pub use delay::CompletionDelay;
+pub use volumes::VolumeWait;
+
+use crate::k8s::Cluster;
+use crate::model::{Claim, Needs};
+
+/// What a step works on.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    /// The Node that was drained. A hook can be completed with none.
+    pub node: Option<String>,
+    /// The claims of the pods that stay on it.
+    pub claims: Vec<Claim>,
+    /// A lifecycle hook of ours waits for the steps.
+    pub has_hook: bool,
+}
+
+#[async_trait]
+pub trait Step: Send + Sync {
+    /// If one that is optional is refused at start-up, the step is left out.
+    fn needs(&self) -> Needs;
+    /// When to go on without it. Nothing means that it does not apply.
+    fn limit(&self, target: &Target) -> Option<Limit>;
+    /// Retries through any outage. It may be dropped at any await, and run again.
+    async fn run(&self, cluster: &Arc<dyn Cluster>, target: &Target);
+}
+
+pub enum Limit {
+    /// Only a deadline cuts it short.
+    None,
+    /// With the warning for when that time is up.
+    After(Duration, &'static str),
+}
+
+/// Each list runs in order.
+#[derive(Clone, Default)]
+pub struct Steps {
+    /// Between the drain and the completion of a hook.
+    pub after_drain: Vec<Arc<dyn Step>>,
+    /// Between the drain of a running machine and its out-of-service taint.
+    pub before_out_of_service: Vec<Arc<dyn Step>>,
+}
+
+pub async fn run(steps: &[Arc<dyn Step>], cluster: &Arc<dyn Cluster>, target: &Target) {
+    for step in steps {
+        match step.limit(target) {
+            None => {}
+            Some(Limit::None) => step.run(cluster, target).await,
+            Some(Limit::After(span, warning)) => {
+                if tokio::time::timeout(span, step.run(cluster, target)).await.is_err() {
+                    let (node, seconds) = (target.node.as_deref(), span.as_secs());
+                    warn!(node, seconds, "{warning}; not waiting any longer");
+                }
+            }
+        }
+    }
+}
