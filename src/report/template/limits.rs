@@ -45,6 +45,8 @@ pub fn format(values: &[Value]) -> Result<Value> {
     Ok(format)
 }
 
+/// The engine bounds only depth and iterations. It counts neither calls that fan out, nor what an
+/// iteration costs, nor how many large values are held at once.
 #[derive(Default)]
 pub struct Budget {
     spent: AtomicUsize,

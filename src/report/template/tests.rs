@@ -294,6 +294,23 @@ fn size_and_work_are_bounded() {
 }
 
 #[test]
+fn work_is_bounded_where_depth_iterations_and_each_size_are_small() {
+    let call = |name| format!(r#"{{{{ template "{name}" }}}}"#);
+    let define = |name, body: &str| format!(r#"{{{{ define "{name}" }}}}{body}{{{{ end }}}}"#);
+    let levels: String = (0..60).map(|level| define(level, &call(level + 1).repeat(2))).collect();
+    let large = r#"{{ $x := repeat 400000 "x" }}"#;
+    let copies: String = (0..1000).map(|n| format!("{{{{ $y{n} := print $x $x }}}}")).collect();
+    for (name, text) in [
+        ("calls that fan out", levels + &define(60, "") + &call(0)),
+        ("costly iterations", large.to_owned() + "{{ range 9999 }}{{ $y := html $x }}{{ end }}"),
+        ("many large values", large.to_owned() + &copies),
+    ] {
+        let error = Template::compile(&text, None).expect_err(name).to_string();
+        assert!(error.contains("too much work"), "{name}: {error}");
+    }
+}
+
+#[test]
 fn each_limit_admits_its_own_size_and_names_itself_at_one_more() {
     type Sized = fn(usize) -> String;
     let limits: [(Sized, usize, &str); 7] = [
