@@ -56,10 +56,13 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The text of a file, however it was saved.
+/// The text of a file, however it was saved. A byte order mark can make it UTF-16.
 pub fn file_text(bytes: &[u8]) -> Result<String, String> {
-    let text = decode(bytes).ok_or("not UTF-8 text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err("not UTF-8 text; save it as UTF-8".into());
+    }
+    Ok(text.replace("\r\n", "\n"))
 }
 
 fn list_entries(
@@ -77,19 +80,6 @@ fn list_entries(
         Ok((key, text(key.name, key.shape, value.kind)?))
     };
     BTreeMap::from_iter(table).into_iter().map(entry).collect()
-}
-
-/// Windows tools also write UTF-16, with a byte order mark.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks() else {
-        return None;
-    };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }
 
 /// The parser quotes the line at fault, which may hold a secret.

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use ::config::{Config, ConfigError};
-
 use super::flags::Flags;
 use super::parse::{self, Problem, Severity};
 use super::table::{Fate, Legacy, Shape, Spec, specs};
@@ -47,12 +45,6 @@ impl Error {
     pub fn unknown_command(word: &str, commands: &[&str]) -> Self {
         let meant = did_you_mean(nearest(word, commands.iter().copied()));
         Self::Usage(format!("unknown command {}{meant}", quoted(word)))
-    }
-}
-
-impl From<ConfigError> for Error {
-    fn from(error: ConfigError) -> Self {
-        Self::Settings(format!("cannot merge the settings: {error}"))
     }
 }
 
@@ -228,16 +220,11 @@ fn resolve(
     given: &[Given],
     warnings: &mut Vec<String>,
 ) -> Result<Settings, Error> {
-    let mut layers = Config::builder();
-    for Given { spec, text, .. } in given {
-        layers = layers.set_override(spec.key, text.as_str())?;
-    }
-    let merged = layers.build()?;
-
+    let strongest: BTreeMap<_, _> = given.iter().map(|it| (it.spec.key, &it.text)).collect();
     let mut overridden = Settings::default();
     let mut tolerated = Vec::new();
     for Given { spec, origin, text } in given {
-        let wins = merged.get_string(spec.key)? == *text;
+        let wins = strongest[spec.key] == text;
         let target = if wins { &mut settings } else { &mut overridden };
         let Err(problem) = (spec.set)(target, text) else {
             continue;
