@@ -20,8 +20,9 @@ use super::dry_run::{DryCompute, DryQueue};
 use super::ec2::Ec2;
 use super::error::cause;
 use super::probe::Probe;
+use super::region::region_in;
 use super::sqs::Sqs;
-use super::{Compute, Queue, region_in};
+use super::{Compute, Queue};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

@@ -8,22 +8,22 @@ use std::path::Path;
 use ::config::{FileFormat, Format, Map, Value, ValueKind};
 
 use super::list::{Key, List};
-use super::table::{Shape, Spec, spec, specs};
-use super::types::Pairs;
+use super::settings::{LISTS, SECTIONS, Settings, spec, specs};
+use super::table::Spec;
+use super::types::{Pairs, Shape};
 use super::wording::{did_you_mean, nearest, quoted};
-use super::{LISTS, SECTIONS};
 
 /// As much as a ConfigMap or a Secret can hold.
 const LARGEST_FILE: u64 = 1 << 20;
 
-type Entries = Vec<(&'static Spec, String)>;
+type Entries = Vec<(&'static Spec<Settings>, String)>;
 
 /// One table of an array.
 pub struct Table {
-    pub list: &'static List,
+    pub list: &'static List<Settings>,
     /// Which one it is, for messages.
     pub title: String,
-    pub entries: Vec<(&'static Key, String)>,
+    pub entries: Vec<(&'static Key<Settings>, String)>,
 }
 
 pub fn parse(bytes: &[u8]) -> Result<(Entries, Vec<Table>), String> {
@@ -66,9 +66,9 @@ pub fn file_text(bytes: &[u8]) -> Result<String, String> {
 }
 
 fn list_entries(
-    list: &List,
+    list: &List<Settings>,
     table: Map<String, Value>,
-) -> Result<Vec<(&'static Key, String)>, String> {
+) -> Result<Vec<(&'static Key<Settings>, String)>, String> {
     let entry = |(name, value): (String, Value)| {
         let Some(key) = list.keys.iter().find(|key| key.name == name) else {
             // A key that is added at the end of a file lands in its last table.

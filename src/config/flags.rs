@@ -1,8 +1,10 @@
 //! Splits a command line as Go's `flag` package does, since that is what manifests were written for.
 
-use super::table::{Shape, specs};
+use super::legacy::LEGACY;
+use super::parse;
+use super::settings::specs;
+use super::types::Shape;
 use super::wording::{did_you_mean, nearest, quoted};
-use super::{Error, LEGACY, parse};
 
 /// The flags that are not settings.
 const CONTROLS: [(&str, Shape); 5] = [
@@ -21,7 +23,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn parse(args: &[String]) -> Result<Self, Error> {
+    pub fn parse(args: &[String]) -> Result<Self, String> {
         let mut flags = Self::default();
         let mut rest = args;
         while let [word, after @ ..] = rest {
@@ -47,7 +49,7 @@ impl Flags {
                     rest = after;
                     value
                 }
-                (None, _, []) => return Err(Error::Usage(format!("--{name} needs a value"))),
+                (None, _, []) => return Err(format!("--{name} needs a value")),
             };
             flags.given.push((name, normalize(name, shape, value)?));
             if matches!(name, "help" | "h") {
@@ -82,17 +84,17 @@ fn split(word: &str) -> Option<(&str, Option<&str>)> {
     Some(body.split_once('=').map_or((body, None), |(name, value)| (name, Some(value))))
 }
 
-fn look_up(name: &str) -> Result<(&'static str, Shape), Error> {
+fn look_up(name: &str) -> Result<(&'static str, Shape), String> {
     known().find(|(flag, _)| *flag == name).ok_or_else(|| {
         let meant = nearest(name, known().map(|(flag, _)| flag)).map(|flag| format!("--{flag}"));
         let name = quoted(&format!("--{name}"));
-        Error::Usage(format!("unknown flag {name}{}", did_you_mean(meant)))
+        format!("unknown flag {name}{}", did_you_mean(meant))
     })
 }
 
 /// Checks a switch, and rewrites an integer in decimal: a flag also takes Go's other bases.
-fn normalize(name: &str, shape: Shape, value: &str) -> Result<String, Error> {
-    let refuse = |why: &str| Error::Usage(format!("--{name} is {}: {why}", quoted(value)));
+fn normalize(name: &str, shape: Shape, value: &str) -> Result<String, String> {
+    let refuse = |why: &str| format!("--{name} is {}: {why}", quoted(value));
     match shape {
         Shape::Switch => {
             parse::switch(value).map_err(|problem| refuse(&problem.message))?;
@@ -124,13 +126,13 @@ fn go_integer(text: &str) -> Option<i64> {
 }
 
 /// Names the flags among the words that are ignored. The other words may be secrets.
-fn ignored(words: &[String]) -> Result<String, Error> {
+fn ignored(words: &[String]) -> Result<String, String> {
     let flags = words.iter().filter_map(|word| look_up(split(word)?.0).ok());
     let lost: Vec<_> = flags.map(|(name, _)| name).collect();
     let why = "flags end at the first word that is not one";
     // Whoever asks only for a check must not get a running daemon.
     if let Some(name) = lost.iter().find(|name| matches!(**name, "check-config" | "config")) {
-        return Err(Error::Usage(format!("--{name} would be ignored: {why}")));
+        return Err(format!("--{name} would be ignored: {why}"));
     }
     let among = match lost.as_slice() {
         [] => String::new(),

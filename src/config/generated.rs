@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::legacy::LEGACY;
 use super::render::{assignment, fate, wrap};
-use super::{LEGACY, LISTS, SECTIONS, Settings};
+use super::settings::{LISTS, SECTIONS, Settings, specs};
 
 const REGENERATE: &str = "LIFEBOAT_REGENERATE";
 
@@ -138,7 +139,7 @@ fn the_settings_page_is_current() {
 #[test]
 fn the_example_file_gives_every_setting_its_default() {
     let (entries, _) = super::file::parse(example().as_bytes()).unwrap();
-    assert_eq!(entries.len(), super::table::specs().count());
+    assert_eq!(entries.len(), specs().count());
     let mut settings = Settings::default();
     for (spec, text) in entries {
         (spec.set)(&mut settings, &text).unwrap();

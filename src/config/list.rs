@@ -1,24 +1,23 @@
 //! The macro behind the arrays of tables, such as `[[notify]]`. Only the file can give them.
 
-use super::Settings;
 use super::parse::Problem;
-use super::table::Shape;
+use super::types::Shape;
 
-/// One array of tables.
-pub struct List {
+/// One array of tables in `S`.
+pub struct List<S: 'static> {
     pub name: &'static str,
     #[cfg(test)]
     pub doc: &'static str,
-    pub keys: &'static [Key],
-    pub len: fn(&Settings) -> usize,
+    pub keys: &'static [Key<S>],
+    pub len: fn(&S) -> usize,
     /// Appends a table with every key at its default.
-    pub add: fn(&mut Settings),
+    pub add: fn(&mut S),
     /// Checks that the last table's keys go together, and with the tables before it.
-    pub complete: fn(&mut Settings) -> Result<(), String>,
+    pub complete: fn(&mut S) -> Result<(), String>,
 }
 
 /// One key of such a table.
-pub struct Key {
+pub struct Key<S> {
     pub name: &'static str,
     #[cfg(test)]
     pub doc: &'static str,
@@ -28,8 +27,8 @@ pub struct Key {
     pub shape: Shape,
     pub secret: bool,
     /// Sets it in the last table.
-    pub set: fn(&mut Settings, &str) -> Result<(), Problem>,
-    pub show: fn(&Settings, usize) -> Option<String>,
+    pub set: fn(&mut S, &str) -> Result<(), Problem>,
+    pub show: fn(&S, usize) -> Option<String>,
 }
 
 /// Turns rows of `field: Type = default, parser, "example";` into a struct for each table, and
@@ -53,7 +52,7 @@ macro_rules! lists {
             }
         )+
 
-        pub(super) static LISTS: &[List] = &[$(List {
+        pub(super) static LISTS: &[List<Settings>] = &[$(List {
             name: stringify!($list),
             #[cfg(test)]
             doc: concat!($($about),+),

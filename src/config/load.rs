@@ -5,10 +5,13 @@ use std::io;
 use std::path::Path;
 
 use super::flags::Flags;
+use super::legacy::{Fate, LEGACY, Legacy};
 use super::parse::{self, Problem, Severity};
-use super::table::{Fate, Legacy, Shape, Spec, specs};
+use super::settings::{Settings, specs};
+use super::table::Spec;
+use super::types::Shape;
 use super::wording::{did_you_mean, nearest, quoted};
-use super::{LEGACY, Settings, file, rules};
+use super::{file, rules};
 use crate::util::text::excerpt;
 
 pub const FILE_VARIABLE: &str = "LIFEBOAT_CONFIG";
@@ -78,7 +81,7 @@ impl Origin<'_> {
 
 /// One value for one setting.
 struct Given<'a> {
-    spec: &'static Spec,
+    spec: &'static Spec<Settings>,
     origin: Origin<'a>,
     text: String,
 }
@@ -99,7 +102,7 @@ fn merge(
     environment: &Environment,
     read: impl FnOnce(&Path) -> io::Result<Vec<u8>>,
 ) -> Result<Request, Error> {
-    let mut flags = Flags::parse(args)?;
+    let mut flags = Flags::parse(args).map_err(Error::Usage)?;
     if flags.is_on("help") || flags.is_on("h") {
         return Ok(Request::Help);
     }
@@ -138,7 +141,7 @@ fn from_file<'a>(
             tables.iter().try_for_each(|table| add(table, settings)).map(|()| entries)
         })
         .map_err(|message| Error::Settings(format!("{}: {message}", path.escape_debug())))?;
-    let given = |(spec, text): (&'static Spec, _)| Given {
+    let given = |(spec, text): (&'static Spec<Settings>, _)| Given {
         spec,
         origin: Origin::File { path, key: spec.key },
         text,
@@ -180,7 +183,7 @@ impl<'a> Process<'a> {
 
     fn given(
         self,
-        spec: &'static Spec,
+        spec: &'static Spec<Settings>,
         flag: &'static str,
         variable: &'static str,
     ) -> impl Iterator<Item = Given<'a>> {

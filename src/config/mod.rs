@@ -2,13 +2,16 @@
 //!
 //! [`settings`] declares each one once. The flags, the variables, `--help`, the example file and
 //! the reference page all come from that table.
+//!
+//! Imports run one way: `types`, `parse`, the macros in `table` and `list`, `settings`, and then
+//! the files that read or write settings.
 
 mod file;
 mod flags;
 #[cfg(test)]
 mod generated;
+mod legacy;
 mod list;
-mod lists;
 mod load;
 mod parse;
 mod render;
@@ -21,8 +24,6 @@ mod types;
 mod wording;
 
 pub use file::{file_text, read_file};
-use lists::LISTS;
-pub use lists::{NotifySettings, PodRuleSettings, PolicySettings, WEBHOOK_NAME};
 pub use load::{Environment, Error, Loaded, Request, load};
 pub use parse::{duration, secret_url};
 pub use render::{effective, help};

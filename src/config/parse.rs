@@ -16,6 +16,9 @@ use crate::model::{NodeLimit, Taint, is_label_key, is_label_value};
 /// Longer durations are cut to this (68 years), so that adding one to a time cannot overflow.
 const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);
 
+/// Auto Scaling ends a lifecycle action after 48 hours, whatever the heartbeats.
+pub const LONGEST_HOOK: Duration = Duration::from_secs(48 * 3600);
+
 /// Far above any useful count, and low enough for any semaphore or allocation.
 const LARGEST_COUNT: i64 = 1_000_000;
 
@@ -162,7 +165,7 @@ pub fn seconds_within(text: &str, range: RangeInclusive<u64>) -> Parsed<Duration
     })
 }
 
-pub fn heartbeat(text: &str, range: RangeInclusive<u64>) -> Parsed<Option<Duration>> {
+fn heartbeat(text: &str, range: RangeInclusive<u64>) -> Parsed<Option<Duration>> {
     if signed_duration(text)? == SignedDuration::from_secs(-1) {
         return Ok(None);
     }
@@ -174,6 +177,10 @@ pub fn heartbeat_interval(text: &str) -> Parsed<Heartbeat> {
         return Ok(Heartbeat::Auto);
     }
     Ok(heartbeat(text, 30..=3600)?.map_or(Heartbeat::Never, Heartbeat::Every))
+}
+
+pub fn heartbeat_until(text: &str) -> Parsed<Option<Duration>> {
+    heartbeat(text, 60..=LONGEST_HOOK.as_secs())
 }
 
 /// With commas, or as the file's list. A name that Auto Scaling would refuse could never match.

@@ -1,9 +1,10 @@
 //! Writes the table of settings out for people: as help, and as TOML.
 
+use super::legacy::{Fate, LEGACY, Legacy};
 use super::load::FILE_VARIABLE;
-use super::table::{Fate, Legacy, Shape, Spec};
-use super::types::HIDDEN;
-use super::{LEGACY, LISTS, SECTIONS, Settings};
+use super::settings::{LISTS, SECTIONS, Settings};
+use super::table::Spec;
+use super::types::{HIDDEN, Shape};
 
 const WIDTH: usize = 100;
 
@@ -97,7 +98,7 @@ pub(super) fn fate(legacy: &Legacy) -> String {
     }
 }
 
-pub(super) fn assignment(spec: &Spec, settings: &Settings) -> String {
+pub(super) fn assignment(spec: &Spec<Settings>, settings: &Settings) -> String {
     format!("{} = {}\n", spec.name(), (spec.show)(settings))
 }
 

@@ -1,16 +1,13 @@
 //! The rules that involve more than one setting.
 
-use std::time::Duration;
-
-use super::table::{Spec, spec};
-use super::{Heartbeat, QueueSettings, Settings};
+use super::parse::LONGEST_HOOK;
+use super::settings::{QueueSettings, Settings, spec};
+use super::table::Spec;
+use super::types::Heartbeat;
 use crate::aws::region_in;
 
-/// Auto Scaling ends a lifecycle action after 48 hours, whatever the heartbeats.
-pub const LONGEST_HOOK: Duration = Duration::from_secs(48 * 3600);
-
 /// Decides what stands in for a bad value that is tolerated, and says so. `None` if nothing may.
-pub fn fall_back(spec: &Spec, settings: &mut Settings) -> Option<String> {
+pub fn fall_back(spec: &Spec<Settings>, settings: &mut Settings) -> Option<String> {
     match spec.key {
         "events.annotations" if settings.events.enabled => None,
         "queue.visibility_timeout" if settings.queue.enabled => None,

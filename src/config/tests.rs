@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::table::specs;
+use super::legacy::LEGACY;
+use super::settings::specs;
 use super::*;
 
 /// The flags of aws-node-termination-handler, at their defaults but for the node and template.

@@ -8,10 +8,32 @@ use std::time::Duration;
 
 use reqwest::Url;
 
-use super::table::{Shape, Value};
 use crate::model::{Action, Handling, Kind, NodeLimit, Selector, Taint};
 
 pub(super) const HIDDEN: &str = "<hidden>";
+
+/// How a value is written, which decides how its flag is parsed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Shape {
+    Switch,
+    Number,
+    Duration,
+    Text,
+    /// Text in a flag or variable, and also a table in the file.
+    Pairs,
+    /// A list of strings in the file, which its parser gets as JSON.
+    Words,
+}
+
+/// A type that a setting can have.
+pub(super) trait Value {
+    const SHAPE: Shape;
+    /// Whether the text that it was read from must stay out of messages.
+    const SECRET: bool = false;
+
+    /// The value as the settings file would give it.
+    fn to_toml(&self) -> String;
+}
 
 /// Headers or annotations, by name.
 pub type Pairs = BTreeMap<String, String>;

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{NodePlan, Plan, RiskKind, Workload};
+use super::risks::RiskKind;
+use super::workload::Workload;
+use super::{NodePlan, Plan};
 use crate::model::{Pod, PodName};
 
 /// The risks to one node or workload, taken together.

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::budgets::Ruling;
 use super::workload::{self, Replicas, Workload, is_replica};
-use super::{Options, PodPlan, Ruling};
+use super::{Options, PodPlan};
 use crate::model::{Budget, Pod};
 use crate::util::text::count;
 
