@@ -203,9 +203,8 @@ pub fn poll_interval(text: &str) -> Parsed<Duration> {
 }
 
 pub fn choice<T: Choice>(text: &str) -> Parsed<T> {
-    let chosen = T::ALL.iter().find(|(name, _)| *name == text);
-    chosen.map(|(_, value)| *value).ok_or_else(|| {
-        let names: Vec<_> = T::ALL.iter().map(|(name, _)| *name).collect();
+    T::ALL.iter().copied().find(|value| T::NAME(*value) == text).ok_or_else(|| {
+        let names: Vec<_> = T::ALL.iter().copied().map(T::NAME).collect();
         let meant = did_you_mean(nearest(text, names.iter().copied()));
         Problem::invalid(format!("expected one of {}{meant}", names.join(", ")))
     })

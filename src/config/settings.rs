@@ -17,8 +17,8 @@ use super::list::{Key, List, lists};
 use super::parse::{self, Problem};
 use super::table::{Section, Spec, settings};
 use super::types::{
-    Heartbeat, LastCall, LogLevel, NotifyFormat, NotifyPhase, Pairs, Secret, TaintEffect, Value,
-    default_headers, every,
+    Choice, Heartbeat, LastCall, LogLevel, NotifyFormat, NotifyPhase, Pairs, Secret, TaintEffect,
+    Value, default_headers,
 };
 use crate::model::{Action, Handling, Kind, NodeLimit, Selector, Taint};
 
@@ -273,7 +273,7 @@ lists! {
     policy: PolicySettings, complete_policy {
         /// Any of `spot`, `capacity-reservation`, `state-change`, `scale-in`, `maintenance` and
         /// `rebalance`. The default is all.
-        kinds: Vec<Kind> = every(), parse::choices, "[\"maintenance\"]";
+        kinds: Vec<Kind> = Kind::ALL.into(), parse::choices, "[\"maintenance\"]";
         /// Maintenance codes, in any case. `*` stands for any text. The default is any event.
         codes: Vec<String> = Vec::new(), parse::words, "[\"*reboot*\"]";
         /// The Nodes that it applies to, as for `kubectl --selector`. The default is all.
@@ -310,10 +310,10 @@ lists! {
         /// A variable that holds the URL.
         url_env: Option<String> = None, parse::variable_name, "\"SLACK_URL\"";
         /// When to post: any of `noticed`, `finished`, `failed` and `cancelled`. The default is all.
-        phases: Vec<NotifyPhase> = every(), parse::choices, "[\"noticed\", \"failed\"]";
+        phases: Vec<NotifyPhase> = NotifyPhase::ALL.into(), parse::choices, "[\"noticed\", \"failed\"]";
         /// Which signals to post about: any of `spot`, `capacity-reservation`, `state-change`,
         /// `scale-in`, `maintenance` and `rebalance`. The default is all.
-        kinds: Vec<Kind> = every(), parse::choices, "[\"spot\", \"maintenance\"]";
+        kinds: Vec<Kind> = Kind::ALL.into(), parse::choices, "[\"spot\", \"maintenance\"]";
         /// Headers to add. `Content-Type` replaces the format's own. Never logged.
         headers: Secret<Pairs> = Secret::new(Pairs::new()), parse::headers,
             "{ Authorization = \"Bearer TOKEN\" }";

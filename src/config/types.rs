@@ -73,7 +73,8 @@ pub enum Heartbeat {
 
 /// An enum whose values are chosen by name.
 pub(super) trait Choice: Copy + 'static {
-    const ALL: &[(&str, Self)];
+    const ALL: &[Self];
+    const NAME: fn(Self) -> &'static str;
 }
 
 macro_rules! choices {
@@ -93,7 +94,8 @@ macro_rules! choices {
         }
 
         impl Choice for $type {
-            const ALL: &[(&str, Self)] = &[$(($name, Self::$variant)),+];
+            const ALL: &[Self] = &[$(Self::$variant),+];
+            const NAME: fn(Self) -> &'static str = Self::name;
         }
 
         impl Value for $type {
@@ -147,38 +149,20 @@ choices! {
 }
 
 impl Choice for Kind {
-    const ALL: &[(&str, Self)] = &{
-        const fn named(kind: Kind) -> (&'static str, Kind) {
-            (kind.name(), kind)
-        }
-        [
-            named(Self::Spot),
-            named(Self::CapacityReservation),
-            named(Self::StateChange),
-            named(Self::ScaleIn),
-            named(Self::Maintenance),
-            named(Self::Rebalance),
-        ]
-    };
+    const ALL: &[Self] = &[
+        Self::Spot,
+        Self::CapacityReservation,
+        Self::StateChange,
+        Self::ScaleIn,
+        Self::Maintenance,
+        Self::Rebalance,
+    ];
+    const NAME: fn(Self) -> &'static str = Self::name;
 }
 
 impl Choice for Action {
-    const ALL: &[(&str, Self)] = &{
-        const fn named(action: Action) -> (&'static str, Action) {
-            (action.name(), action)
-        }
-        [
-            named(Self::Ignore),
-            named(Self::Notify),
-            named(Self::Taint),
-            named(Self::Cordon),
-            named(Self::Drain),
-        ]
-    };
-}
-
-pub(super) fn every<T: Choice>() -> Vec<T> {
-    T::ALL.iter().map(|(_, value)| *value).collect()
+    const ALL: &[Self] = &[Self::Ignore, Self::Notify, Self::Taint, Self::Cordon, Self::Drain];
+    const NAME: fn(Self) -> &'static str = Self::name;
 }
 
 macro_rules! values {

@@ -100,13 +100,6 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
         span.extensions_mut().insert(fields);
     }
 
-    fn on_record(&self, id: &span::Id, values: &span::Record, context: Context<S>) {
-        let Some(span) = context.span(id) else { return };
-        if let Some(fields) = span.extensions_mut().get_mut::<Fields>() {
-            values.record(fields);
-        }
-    }
-
     fn on_event(&self, event: &Event, context: Context<S>) {
         let mut fields = Fields::default();
         for span in context.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {

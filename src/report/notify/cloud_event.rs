@@ -20,7 +20,7 @@ pub fn body(notification: &Notification, dry_run: bool) -> String {
     };
     let action = notification.action.name();
     let id = Sha256::digest(format!("{node_name} {} {action} {phase} {time}", event.id));
-    let id: String = id.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+    let id = format!("{id:.32x}");
     let text = |text: &str| clip(text, LONGEST_TEXT);
     fullest(|most| {
         let pods = report.as_ref().filter(|report| report.listed).map(|report| {
