@@ -1,6 +1,8 @@
 //! Pods that a disruption budget holds.
 
-use lab::{Maintenance, eventually, holds_for, secs};
+use jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use lab::{Maintenance, eventually, secs};
 use serde_json::json;
 
 use crate::scene::{Scene, stragglers};
@@ -45,15 +47,34 @@ async fn a_held_pod_is_named_and_holds_up_no_other() {
 #[tokio::test]
 async fn a_held_pod_is_not_retried_while_its_budget_stays_the_same() {
     let scene = Scene::new().await;
-    scene.held_pod("held").await;
+    let budget = scene.held_pod("held").await;
     let _lifeboat = scene.lifeboat().start().await;
     scene.distant_spot_notice();
 
-    scene.eviction_answered("held", 429).await;
-    holds_for(secs(4), "few evictions are tried", async || {
-        scene.account.evictions_of("held").len() <= 3
+    // The times are the API server's, so it does not matter how late this test looks.
+    let tries = || scene.account.requests_to("create", "pods/eviction");
+    eventually("only the slow timer brings a retry", async || {
+        let tries = tries();
+        let after_a_pause = tries.windows(2).position(|pair| pair[1].at >= pair[0].at + secs(8));
+        // On a busy machine the first try can precede the list of budgets, which earns a second.
+        assert!(after_a_pause.map_or(tries.len(), |index| index + 1) <= 2, "{tries:#?}");
+        after_a_pause.is_some()
     })
     .await;
+
+    // That timer has just begun again, so it cannot be what brings the next.
+    let (budgets, name) = (scene.lab.api_for(&budget), budget["metadata"]["name"].as_str());
+    let open = Patch::Merge(json!({"spec": {"minAvailable": 0}}));
+    budgets.patch(name.unwrap(), &PatchParams::default(), &open).await.unwrap();
+    eventually("the budget opens", async || {
+        let status = &scene.lab.refresh(&budget).await["status"];
+        status["observedGeneration"] == 2
+    })
+    .await;
+    let opened = Timestamp::now();
+    scene.eviction_answered("held", 201).await;
+    let accepted = tries().into_iter().find(|request| request.code == 201).unwrap();
+    assert!(accepted.at <= opened + secs(3), "{accepted:?} for a budget open by {opened}");
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use futures::future::join_all;
+use jiff::Timestamp;
 use lab::{
     Account, ApiProxy, Aws, AwsFault, Daemon, Fault, Imds, Instance, LEASE_RIGHTS, Lab, Launcher,
     NODE_MODE_RIGHTS, Page, Prometheus, VOLUME_RIGHTS, eventually, eventually_some, holds_for,
@@ -211,6 +212,40 @@ async fn the_leader_is_unready_while_the_queue_or_the_api_hangs_and_a_standby_is
     proxy.mend();
     leader.ready().await;
     assert_eq!(leader.metric("lifeboat_leader").await, Some(0.0));
+}
+
+/// Shows that the probe and the metric tell of an AWS action that fails while a hook waits for it.
+async fn is_unready_while_a_hook_waits_for(action: &str) {
+    const FAILING: &str = r#"lifeboat_dependency_failing{dependency="aws"}"#;
+    let (lab, aws) = (Lab::exclusive().await, Aws::start());
+    let lifeboat = Watched::spawn(queue_mode(&lab, &aws).await.1).await;
+    lifeboat.ready().await;
+
+    aws.fail(action, AwsFault::Error);
+    let node = lab.node_of(&aws.add(Instance::default()), "worker", |_| {}).await;
+    let hook = aws.terminating(&node.instance);
+    aws.send(messages::hook(&hook));
+    let failed = async || aws.calls_to(action).into_iter().find(|call| call.fault.is_some());
+    let failed = eventually_some("a call fails", failed).await.at;
+    lifeboat.unready(action).await;
+    assert!(Timestamp::now() <= failed + secs(30), "it has failed since {failed}");
+    assert_eq!(lifeboat.metric(FAILING).await, Some(1.0));
+    assert!(aws.is_waiting(&hook));
+
+    aws.mend(action);
+    aws.continued(&hook).await;
+    lifeboat.ready().await;
+    assert_eq!(lifeboat.metric(FAILING).await, Some(0.0));
+}
+
+#[tokio::test]
+async fn queue_mode_is_unready_while_a_hook_waits_and_ec2_fails() {
+    is_unready_while_a_hook_waits_for("DescribeInstances").await;
+}
+
+#[tokio::test]
+async fn queue_mode_is_unready_while_a_hook_cannot_be_completed() {
+    is_unready_while_a_hook_waits_for("CompleteLifecycleAction").await;
 }
 
 /// Sends `request`, and returns all that comes back before the server closes the connection.

@@ -52,6 +52,26 @@ async fn a_pod_is_skipped_by_its_annotation_the_first_rule_or_its_toleration_eve
 }
 
 #[tokio::test]
+async fn a_toleration_skips_its_pod_whatever_its_effect() {
+    let scene = Scene::new().await;
+    let tolerating = |name, key, effect| {
+        let tolerations = json!([{"key": key, "operator": "Exists", "effect": effect}]);
+        scene.pod(name).spec("tolerations", tolerations).create()
+    };
+    tokio::join!(
+        tolerating("no-execute", "example.com/stay", "NoExecute"),
+        tolerating("no-schedule", "example.com/stay", "NoSchedule"),
+        tolerating("other-taint", "example.com/other", "NoExecute"),
+    );
+    let lifeboat = scene.lifeboat().env("SKIP_PODS_TOLERATING", "example.com/stay").start().await;
+
+    scene.distant_spot_notice();
+    lifeboat.logged("drained").await;
+    scene.kubelet().gone("other-taint").await;
+    tokio::join!(scene.keeps_serving("no-execute"), scene.keeps_serving("no-schedule"));
+}
+
+#[tokio::test]
 async fn with_no_deadline_a_job_is_waited_for_until_it_finishes_however_late_that_is() {
     let scene = Scene::new().await;
     let job = scene.pod("job").owned_by("Job").annotation(RULE, "wait");

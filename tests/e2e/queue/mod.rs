@@ -3,6 +3,8 @@
 mod access;
 mod advisories;
 mod delivery;
+mod ends;
+mod hook_ends;
 mod hook_owners;
 mod hook_time;
 pub mod hooks;
@@ -10,7 +12,9 @@ mod launches;
 mod moto;
 mod ownership;
 mod policy;
+mod records;
 mod replicas;
+mod restore;
 mod setup;
 mod signals;
 mod urgent;

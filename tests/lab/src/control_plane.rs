@@ -19,10 +19,11 @@ pub struct ControlPlane {
     dir: PathBuf,
     port: u16,
     etcd_url: String,
+    etcd_peer_url: String,
     admin_token: String,
     api_server: Mutex<Option<Process>>,
     controllers: Mutex<Vec<Process>>,
-    etcd: Option<Process>,
+    etcd: Mutex<Option<Process>>,
 }
 
 impl ControlPlane {
@@ -30,34 +31,22 @@ impl ControlPlane {
     pub async fn start() -> Self {
         // Fails only if a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let mut plane = Self {
+        let plane = Self {
             dir: scratch_dir("control-plane"),
             port: free_port(),
             etcd_url: format!("http://127.0.0.1:{}", free_port()),
+            etcd_peer_url: format!("http://127.0.0.1:{}", free_port()),
             admin_token: format!("{:032x}", fastrand::u128(..)),
             api_server: Mutex::default(),
             controllers: Mutex::default(),
-            etcd: None,
+            etcd: Mutex::default(),
         };
         let tokens = format!("{},admin,admin,system:masters\n", plane.admin_token);
         fs::write(plane.dir.join("tokens.csv"), tokens).expect("a token file");
         fs::write(plane.dir.join("audit-policy.json"), audit::policy()).expect("an audit policy");
         plane.write_kubeconfig(&plane.admin_kubeconfig(), &plane.admin_token);
 
-        let peer_url = format!("http://127.0.0.1:{}", free_port());
-        let etcd = plane.run(
-            "etcd",
-            &[
-                "--data-dir=etcd",
-                "--unsafe-no-fsync",
-                &format!("--listen-client-urls={}", plane.etcd_url),
-                &format!("--advertise-client-urls={}", plane.etcd_url),
-                &format!("--listen-peer-urls={peer_url}"),
-                &format!("--initial-advertise-peer-urls={peer_url}"),
-                &format!("--initial-cluster=default={peer_url}"),
-            ],
-        );
-        plane.etcd = Some(etcd);
+        plane.start_etcd();
         plane.start_api_server().await;
         plane
     }
@@ -120,7 +109,7 @@ impl ControlPlane {
             ],
         );
         eventually("the API server is ready", async || {
-            for process in self.etcd.iter().chain([&server]) {
+            for process in self.etcd.lock().unwrap().iter().chain([&server]) {
                 let ended = process.exit_status().is_some();
                 assert!(!ended, "a part of the control plane ended:\n{}", process.output());
             }
@@ -128,6 +117,28 @@ impl ControlPlane {
         })
         .await;
         *self.api_server.lock().unwrap() = Some(server);
+    }
+
+    /// Copies etcd's data as it is now, for [`ControlPlane::restore`].
+    pub fn back_up(&self) -> PathBuf {
+        let backup = scratch_dir("backup").join("etcd");
+        let etcd = self.etcd.lock().unwrap();
+        let etcd = etcd.as_ref().expect("etcd should run");
+        // A frozen etcd's files are as a crash would leave them, which it can start from.
+        etcd.signal("STOP");
+        copy_dir(&self.dir.join("etcd"), &backup);
+        etcd.signal("CONT");
+        backup
+    }
+
+    /// Restarts etcd from a backup, and the API server with it. Resource versions go back too.
+    pub async fn restore(&self, backup: &Path) {
+        self.stop_api_server();
+        self.etcd.lock().unwrap().take();
+        fs::remove_dir_all(self.dir.join("etcd")).expect("etcd's data");
+        copy_dir(backup, &self.dir.join("etcd"));
+        self.start_etcd();
+        self.start_api_server().await;
     }
 
     /// A client that may do anything, for use on the current runtime.
@@ -143,7 +154,8 @@ impl ControlPlane {
     /// The processor time that etcd and the API server have used.
     pub fn processor_time(&self) -> Duration {
         let server = self.api_server.lock().unwrap();
-        self.etcd.iter().chain(&*server).map(|process| process.usage().processor).sum()
+        let etcd = self.etcd.lock().unwrap();
+        etcd.iter().chain(&*server).map(|process| process.usage().processor).sum()
     }
 
     pub(crate) fn port(&self) -> u16 {
@@ -173,6 +185,23 @@ impl ControlPlane {
         fs::write(path, kubeconfig.to_string()).expect("a kubeconfig file");
     }
 
+    fn start_etcd(&self) {
+        let (url, peer_url) = (&self.etcd_url, &self.etcd_peer_url);
+        let etcd = self.run(
+            "etcd",
+            &[
+                "--data-dir=etcd",
+                "--unsafe-no-fsync",
+                &format!("--listen-client-urls={url}"),
+                &format!("--advertise-client-urls={url}"),
+                &format!("--listen-peer-urls={peer_url}"),
+                &format!("--initial-advertise-peer-urls={peer_url}"),
+                &format!("--initial-cluster=default={peer_url}"),
+            ],
+        );
+        *self.etcd.lock().unwrap() = Some(etcd);
+    }
+
     async fn try_admin(&self) -> anyhow::Result<Client> {
         client_from(&self.admin_kubeconfig()).await
     }
@@ -194,6 +223,11 @@ impl ControlPlane {
         command.env("GOGC", "300");
         Process::spawn(&mut command, &self.dir.join(format!("{program}.log")))
     }
+}
+
+fn copy_dir(from: &Path, to: &Path) {
+    let copied = Command::new("cp").arg("-a").args([from, to]).status();
+    assert!(copied.is_ok_and(|status| status.success()), "cannot copy {}", from.display());
 }
 
 pub(crate) async fn client_from(kubeconfig: &Path) -> anyhow::Result<Client> {

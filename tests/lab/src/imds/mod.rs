@@ -225,6 +225,14 @@ impl Imds {
         self.set(paths::TARGET_STATE, state);
     }
 
+    /// Dates the instance's last start now, as a stop and start does.
+    pub fn stop_and_start(&self) {
+        let identity = self.state().items[paths::IDENTITY].clone();
+        let mut identity: Value = serde_json::from_str(&identity).expect("an identity document");
+        identity["pendingTime"] = json!(from_now(0));
+        self.set(paths::IDENTITY, identity.to_string());
+    }
+
     /// Sets how tokens are treated.
     pub fn tokens(&self, tokens: Tokens) {
         self.state().tokens = tokens;
