@@ -45,6 +45,16 @@ pub async fn keeps_marks(node: &TestNode, taint: &str) {
     .await;
 }
 
+async fn stays_drained(node: &TestNode, code: &str) {
+    holds_for(secs(3), &format!("{} keeps the marks for {code}", node.name), async || {
+        let node = node.view().await;
+        // As in NTH, only a reboot, a stop or a retirement is tainted.
+        node.cordoned
+            && node.taints.contains_key(MAINTENANCE_TAINT) == (code != "system-maintenance")
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn maintenance_of_the_host_outlasts_a_reboot_and_ends_with_a_stop_and_start() {
     let outlasts = async |code| {
@@ -60,7 +70,7 @@ async fn maintenance_of_the_host_outlasts_a_reboot_and_ends_with_a_stop_and_star
         for _ in ["after the reboot", "after one more restart"] {
             let _lifeboat = launcher.start().await;
             scene.imds.polled(paths::SCHEDULED, 1).await;
-            keeps_marks(&scene.node, MAINTENANCE_TAINT).await;
+            stays_drained(&scene.node, code).await;
         }
 
         scene.imds.stop_and_start();
@@ -85,7 +95,7 @@ async fn maintenance_of_the_host_outlasts_a_reboot_seen_while_running_and_ends_w
 
         scene.node.reboot().await;
         scene.imds.polled(paths::SCHEDULED, 1).await;
-        keeps_marks(&scene.node, MAINTENANCE_TAINT).await;
+        stays_drained(&scene.node, code).await;
         scene.imds.cancel(&event);
         scene.returns_to(&before).await;
     };

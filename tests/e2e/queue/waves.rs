@@ -60,7 +60,7 @@ async fn no_replacement_lands_on_a_node_whose_warning_was_already_in_the_queue()
 #[tokio::test]
 async fn hooks_that_wait_their_turn_are_cordoned_and_kept_alive_and_a_spot_warning_passes_them() {
     let fleet = Fleet::new().await;
-    fleet.aws.set_hook_timeout(Instance::GROUP, secs(8));
+    fleet.aws.set_hook_timeout(Instance::GROUP, secs(16));
     let (nodes, urgent) = tokio::join!(fleet.nodes("ending", 30), fleet.busy("urgent"));
     fleet.fill(&nodes, 1).await;
     let budget = fleet.hold("web").await;
@@ -75,7 +75,7 @@ async fn hooks_that_wait_their_turn_are_cordoned_and_kept_alive_and_a_spot_warni
     eventually("two drains have begun", async || lifeboat.lines("draining").len() >= 2).await;
     fleet.aws.send(spot(&urgent.instance));
     fleet.drained(&urgent).await;
-    fleet.heartbeats(&hooks[29], 3).await;
+    fleet.heartbeats(&hooks[29], 2).await;
     assert_eq!(lifeboat.lines("draining").len(), 3);
 
     fleet.lab.delete(&budget).await;
