@@ -33,6 +33,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(12);
 /// A watch that outlasts its span by this much is on a connection that has died.
 const WATCH_OVERRUN: Duration = Duration::from_secs(3);
 
+const EVENTS: &str = "/api/v1/events";
+
 /// kube puts a name into a path as it is.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -61,25 +63,15 @@ impl Api {
         address: Option<(&str, u16)>,
         outages: Outages,
     ) -> Result<Self, ConnectError> {
-        let config = match kube::Config::infer().await {
-            Ok(config) => config,
-            Err(error) => match (address, kube::Config::incluster_dns()) {
-                (Some(_), Ok(config)) => config,
-                _ => return Err(ConnectError::Credentials(without_secrets(&error))),
-            },
-        };
-        let in_cluster = config
-            .auth_info
-            .token_file
-            .as_deref()
-            .is_some_and(|file| file.starts_with("/var/run/secrets/"));
-        let mut config = config;
-        if let Some((host, port)) = address.filter(|_| in_cluster) {
-            let url = if host.contains(':') {
-                format!("https://[{host}]:{port}")
-            } else {
-                format!("https://{host}:{port}")
-            };
+        let mut config = kube::Config::infer().await.or_else(|error| {
+            let by_address = address.and_then(|_| kube::Config::incluster_dns().ok());
+            by_address.ok_or_else(|| ConnectError::Credentials(without_secrets(&error)))
+        })?;
+        let token_file = config.auth_info.token_file.as_deref().unwrap_or_default();
+        if let Some((host, port)) = address.filter(|_| token_file.starts_with("/var/run/secrets/"))
+        {
+            let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
+            let url = format!("https://{host}:{port}");
             config.cluster_url =
                 url.parse().map_err(|error| ConnectError::Client(format!("{url}: {error}")))?;
         }
@@ -90,12 +82,10 @@ impl Api {
         // kube would retry a budget's 429 for minutes, which hides it and spends the deadline.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        config.headers.push((
-            USER_AGENT,
-            HeaderValue::from_static(concat!("lifeboat/", env!("CARGO_PKG_VERSION"))),
-        ));
+        let agent = HeaderValue::from_static(concat!("lifeboat/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((USER_AGENT, agent));
         let server = config.cluster_url.host().unwrap_or_default().into();
-        let client = config.try_into().map_err(|error| ConnectError::Client(causes(&error)))?;
+        let client = config.try_into().map_err(|error| ConnectError::Client(root_cause(&error)))?;
         Ok(Self { client, server, validating_only: false, outages })
     }
 
@@ -109,14 +99,26 @@ impl Api {
         Self { validating_only: true, ..self }
     }
 
+    pub async fn create_event(&self, namespace: &str, event: &Value) -> Result<(), ApiError> {
+        self.create(&namespaced(EVENTS, namespace), event).await.map(drop)
+    }
+
+    pub async fn patch_event(
+        &self,
+        namespace: &str,
+        name: &str,
+        patch: &Value,
+    ) -> Result<(), ApiError> {
+        let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
+        self.send(namespaced(EVENTS, namespace).patch(name, &params, &patch)).await.map(drop)
+    }
+
     fn delete_params(&self, pod: &Pod, grace: Option<u32>) -> DeleteParams {
+        let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         DeleteParams {
             dry_run: self.validating_only,
             grace_period_seconds: grace,
-            preconditions: Some(Preconditions {
-                uid: Some(pod.uid.clone()),
-                resource_version: None,
-            }),
+            preconditions: Some(same_pod),
             propagation_policy: None,
         }
     }
@@ -142,13 +144,10 @@ impl Api {
             return Ok(response);
         }
         let code = response.status().as_u16();
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(ApiError::Refused(Refusal::read(
-            code,
-            &collect(response).await?,
-            retry_after.map(Duration::from_secs),
-        )))
+        let seconds =
+            response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let body = collect(response).await?;
+        Err(ApiError::Refused(Refusal::read(code, &body, seconds.map(Duration::from_secs))))
     }
 }
 
@@ -157,12 +156,8 @@ async fn collect(response: Response<Body>) -> Result<Vec<u8>, ApiError> {
 }
 
 /// The outermost error rarely says more than "client error".
-fn causes(error: &(dyn Error + 'static)) -> String {
-    let mut root = error;
-    while let Some(source) = root.source() {
-        root = source;
-    }
-    without_secrets(root)
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| without_secrets(error), root_cause)
 }
 
 /// kube quotes the kubeconfig's lines around a mistake, and all that a failed credential plugin
@@ -184,10 +179,10 @@ pub fn without_secrets(error: &(dyn Error + 'static)) -> String {
 }
 
 fn unreachable(error: impl Error + 'static) -> ApiError {
-    ApiError::Unreachable(causes(&error))
+    ApiError::Unreachable(root_cause(&error))
 }
 
-fn timed_out<E>(_: E) -> ApiError {
+pub(super) fn timed_out<E>(_: E) -> ApiError {
     ApiError::Unreachable("timed out".into())
 }
 
@@ -251,18 +246,12 @@ impl<T: Wire> Watchable<T> for Api {
         let opening = self.open(collection.watch(&params, &after.to_string()));
         let body = timeout(CALL_TIMEOUT, opening).await.map_err(timed_out)??.into_body();
         let end = Instant::now() + span + WATCH_OVERRUN;
-        let lines = Box::pin(body.into_data_stream().map_err(std::io::Error::other))
-            .into_async_read()
-            .lines();
+        let bytes = Box::pin(body.into_data_stream().map_err(std::io::Error::other));
+        let lines = bytes.into_async_read().lines();
         let changes = stream::try_unfold(lines, move |mut lines| async move {
-            match timeout_at(end, lines.try_next())
-                .await
-                .map_err(timed_out)?
-                .map_err(unreachable)?
-            {
-                Some(line) => Ok(Some((wire::change(line.as_bytes())?, lines))),
-                None => Ok(None),
-            }
+            let line = timeout_at(end, lines.try_next()).await.map_err(timed_out)?;
+            let Some(line) = line.map_err(unreachable)? else { return Ok(None) };
+            Ok(Some((wire::change(line.as_bytes())?, lines)))
         });
         Ok(changes.boxed())
     }

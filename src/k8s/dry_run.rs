@@ -1,7 +1,8 @@
 //! The one place where a dry run differs: reads go through, and writes are only imagined.
 
+use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,7 +11,7 @@ use tracing::info;
 
 use super::{ApiError, Change, Changes, Cluster, Freshness, Page, Scope, Watchable};
 
-use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Version};
+use crate::model::{Claim, Node, NodePatch, Pod, Version};
 use crate::util::outage::Outages;
 
 pub struct DryRun {
@@ -23,8 +24,12 @@ pub struct DryRun {
 struct Imagined(Arc<Mutex<HashMap<String, NodePatch>>>);
 
 impl Imagined {
+    fn patches(&self) -> MutexGuard<'_, HashMap<String, NodePatch>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn add(&self, name: &str, patch: &NodePatch) {
-        let mut patches = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut patches = self.patches();
         let sum = patches.entry(name.into()).or_default();
         sum.unschedulable = patch.unschedulable.or(sum.unschedulable);
         sum.taints = patch.taints.clone().or(sum.taints.take());
@@ -32,15 +37,14 @@ impl Imagined {
         sum.labels.extend(patch.labels.clone());
     }
 
-    fn over(&self, mut node: Node) -> Node {
-        if let Some(patch) = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&node.name) {
-            patch.apply(&mut node);
+    /// Any other object than a Node stays as it is.
+    fn over<T: Any>(&self, mut object: T) -> T {
+        if let Some(node) = <dyn Any>::downcast_mut::<Node>(&mut object)
+            && let Some(patch) = self.patches().get(&node.name)
+        {
+            patch.apply(node);
         }
-        node
-    }
-
-    fn forget(&self, name: &str) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
+        object
     }
 }
 
@@ -51,17 +55,18 @@ impl DryRun {
 }
 
 #[async_trait]
-impl Watchable<Node> for DryRun {
+impl<T: Send + 'static> Watchable<T> for DryRun
+where
+    dyn Cluster: Watchable<T>,
+{
     fn outages(&self) -> &Outages {
-        Watchable::<Node>::outages(&*self.real)
+        Watchable::<T>::outages(&*self.real)
     }
 
-    async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<Node>, ApiError> {
-        let page: Page<Node> = self.real.list(scope, freshness).await?;
-        Ok(Page {
-            items: page.items.into_iter().map(|node| self.imagined.over(node)).collect(),
-            ..page
-        })
+    async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<T>, ApiError> {
+        let page = Watchable::<T>::list(&*self.real, scope, freshness).await?;
+        let items = page.items.into_iter().map(|object| self.imagined.over(object)).collect();
+        Ok(Page { items, ..page })
     }
 
     async fn watch(
@@ -69,41 +74,22 @@ impl Watchable<Node> for DryRun {
         scope: &Scope,
         after: Version,
         span: Duration,
-    ) -> Result<Changes<Node>, ApiError> {
+    ) -> Result<Changes<T>, ApiError> {
         let imagined = self.imagined.clone();
-        let changes: Changes<Node> = self.real.watch(scope, after, span).await?;
+        let changes = Watchable::<T>::watch(&*self.real, scope, after, span).await?;
         let changes = changes.map_ok(move |change| match change {
-            Change::Put(node, version) => Change::Put(imagined.over(node), version),
-            Change::Removed(ref node, _) => {
-                imagined.forget(&node.name);
+            Change::Put(object, version) => Change::Put(imagined.over(object), version),
+            Change::Removed(ref object, _)
+                if let Some(node) = <dyn Any>::downcast_ref::<Node>(object) =>
+            {
+                imagined.patches().remove(&node.name);
                 change
             }
-            Change::Bookmark(_) => change,
+            _ => change,
         });
         Ok(changes.boxed())
     }
 }
-
-macro_rules! read_through {
-    ($($object:ty),*) => {$(
-        #[async_trait]
-        impl Watchable<$object> for DryRun {
-            fn outages(&self) -> &Outages {
-                Watchable::<Node>::outages(self)
-            }
-
-            async fn list(&self, scope: &Scope, freshness: Freshness) -> Result<Page<$object>, ApiError> {
-                self.real.list(scope, freshness).await
-            }
-
-            async fn watch(&self, scope: &Scope, after: Version, span: Duration) -> Result<Changes<$object>, ApiError> {
-                self.real.watch(scope, after, span).await
-            }
-        }
-    )*};
-}
-
-read_through!(Pod, Budget, Attachment);
 
 #[async_trait]
 impl Cluster for DryRun {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use kube::core::Status;
 
 use crate::util::retry::Failure;
 
@@ -31,35 +31,11 @@ pub struct Refusal {
     pub retry_after: Option<Duration>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Status {
-    pub code: u16,
-    message: String,
-    details: Details,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Details {
-    name: String,
-    causes: Vec<Cause>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Cause {
-    reason: String,
-    message: String,
-}
-
 impl Refusal {
     /// Reads a `Status`, or the plain text that Priority and Fairness and proxies send.
     pub fn read(code: u16, body: &[u8], retry_after: Option<Duration>) -> Self {
-        let status = serde_json::from_slice(body).unwrap_or_else(|_| Status {
-            message: String::from_utf8_lossy(body).trim().to_owned(),
-            ..Status::default()
-        });
+        let status = serde_json::from_slice(body)
+            .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(body).trim(), ""));
         Self { code, retry_after, ..status.into() }
     }
 
@@ -70,16 +46,13 @@ impl Refusal {
 
 impl From<Status> for Refusal {
     fn from(status: Status) -> Self {
+        let details = status.details.map(|details| (details.name, details.causes));
+        let (object, causes) = details.unwrap_or_default();
         Self {
             code: status.code,
             message: status.message.chars().take(LONGEST_MESSAGE).collect(),
-            object: status.details.name,
-            causes: status
-                .details
-                .causes
-                .into_iter()
-                .map(|cause| (cause.reason, cause.message))
-                .collect(),
+            object,
+            causes: causes.into_iter().map(|cause| (cause.reason, cause.message)).collect(),
             retry_after: None,
         }
     }

@@ -11,7 +11,7 @@ use kube::core::params::{GetParams, PostParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::api::namespaced;
+use super::api::{namespaced, timed_out};
 use super::{Api, ApiError, wire};
 use crate::model::Needs;
 use crate::util::outage::Dependency;
@@ -131,8 +131,7 @@ impl Elector {
 
     /// Takes or renews the Lease if it may. With no clear answer, says how long to wait.
     async fn bid(&mut self) -> Result<Holder, Duration> {
-        let timed_out = || Err(ApiError::Unreachable("timed out".into()));
-        match timeout(TRY_TIMEOUT, self.try_bid()).await.unwrap_or_else(|_| timed_out()) {
+        match timeout(TRY_TIMEOUT, self.try_bid()).await.map_err(timed_out).flatten() {
             Ok(holder) => {
                 self.retry.succeeded();
                 Ok(holder)
@@ -145,11 +144,8 @@ impl Elector {
 
     async fn try_bid(&mut self) -> Result<Holder, ApiError> {
         let mut lease = self.read().await?;
-        let since = self
-            .seen
-            .take()
-            .filter(|(seen, _)| seen.spec == lease.spec)
-            .map_or_else(Instant::now, |(_, since)| since);
+        let unchanged = self.seen.take().filter(|(seen, _)| seen.spec == lease.spec);
+        let since = unchanged.map_or_else(Instant::now, |(_, since)| since);
         self.seen = Some((lease.clone(), since));
         let spec = lease.spec.get_or_insert_default();
         if let Some(holder) = rival(spec, &self.identity, since.elapsed()) {
@@ -192,12 +188,10 @@ impl Elector {
 
 /// Who else holds a Lease that has been unchanged for so long. A restart under the same name does not wait.
 fn rival<'a>(spec: &'a LeaseSpec, identity: &str, unchanged_for: Duration) -> Option<&'a str> {
-    let lasts = Duration::from_secs(
-        spec.lease_duration_seconds.unwrap_or(DURATION_SECONDS).max(0).unsigned_abs().into(),
-    );
-    spec.holder_identity
-        .as_deref()
-        .filter(|holder| !holder.is_empty() && *holder != identity && unchanged_for < lasts)
+    let seconds = spec.lease_duration_seconds.unwrap_or(DURATION_SECONDS);
+    let is_current = unchanged_for.as_secs() < seconds.try_into().unwrap_or(0);
+    let holder = spec.holder_identity.as_deref()?;
+    (is_current && !holder.is_empty() && holder != identity).then_some(holder)
 }
 
 #[cfg(test)]

@@ -4,7 +4,6 @@ mod access;
 mod api;
 mod dry_run;
 mod error;
-mod events;
 mod lease;
 mod once;
 mod watch;

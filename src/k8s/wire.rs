@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::Status;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::error::Status;
 use super::{ApiError, Change, Page};
 
 use crate::model::{
@@ -202,6 +202,8 @@ impl Wire for Node {
     type Status = NodeStatus;
 
     fn build(meta: Meta, spec: NodeSpec, status: NodeStatus) -> Self {
+        let Annotations { record, ignore_advisories, .. } = meta.annotations;
+        let volumes = [status.volumes_attached, status.volumes_in_use];
         Self {
             name: meta.name,
             uid: meta.uid,
@@ -209,18 +211,12 @@ impl Wire for Node {
             provider_id: spec.provider_id,
             boot_id: status.node_info.boot_id,
             ready: is_ready(&status.conditions),
-            has_volumes: [status.volumes_attached, status.volumes_in_use]
-                .iter()
-                .flatten()
-                .any(|volumes| !volumes.is_empty()),
+            has_volumes: volumes.into_iter().flatten().any(|list| !list.is_empty()),
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             labels: meta.labels.into_iter().collect(),
-            record: meta.annotations.record,
-            ignores_advisories: meta
-                .annotations
-                .ignore_advisories
-                .is_some_and(|value| value.eq_ignore_ascii_case("true")),
+            record,
+            ignores_advisories: ignore_advisories.is_some_and(|it| it.eq_ignore_ascii_case("true")),
         }
     }
 }
@@ -292,6 +288,10 @@ impl Wire for Pod {
             volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.is_empty())
                 && !meta.annotations.allow_losing(&volume.name)
         };
+        let toleration = |TolerationSpec { key, effect }| Toleration {
+            key,
+            admits: matches!(&*effect, "" | "NoSchedule"),
+        };
         Self {
             has_local_data: spec.volumes.iter().any(holds_data),
             safe_to_evict: meta.annotations.allow_eviction(),
@@ -311,12 +311,7 @@ impl Wire for Pod {
             has_persistent_volume: !claims.is_empty()
                 || spec.volumes.iter().any(|volume| volume.aws_elastic_block_store.is_some()),
             claims,
-            tolerations: (spec.tolerations.into_iter())
-                .map(|it| Toleration {
-                    admits: matches!(&*it.effect, "" | "NoSchedule"),
-                    key: it.key,
-                })
-                .collect(),
+            tolerations: spec.tolerations.into_iter().map(toleration).collect(),
             drain_annotation: meta.annotations.drain.filter(|text| !text.trim().is_empty()),
         }
     }
