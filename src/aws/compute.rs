@@ -5,11 +5,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types;
 
-use super::ec2::Ec2;
+use super::ec2::{self, Ec2};
 use super::error::{TIMEOUT, sdk_call};
 use super::{
     AwsError, Compute, HookTimeouts, Instance, LONGEST_HOOK, LifecycleAction, LifecycleHook,
-    Transition, Visit,
+    MAX_DESCRIBED, Transition, Visit,
 };
 
 pub struct Services {
@@ -40,11 +40,15 @@ fn timeouts_of(hook: &types::LifecycleHook) -> Option<HookTimeouts> {
 #[async_trait]
 impl Compute for Services {
     async fn describe(&self, instances: &[String]) -> Result<Vec<Instance>, AwsError> {
-        self.ec2.describe(instances).await
+        let mut found = Vec::new();
+        for ids in instances.chunks(MAX_DESCRIBED) {
+            self.ec2.describe(&ec2::with_ids(ids), &mut |instance| found.push(instance)).await?;
+        }
+        Ok(found)
     }
 
     async fn each_with_tag_keys(&self, keys: &[String], visit: Visit<'_>) -> Result<(), AwsError> {
-        self.ec2.each_with_tag_keys(keys, visit).await
+        self.ec2.describe(&ec2::with_tag_keys(keys), visit).await
     }
 
     async fn hooks_of(&self, group: &str) -> Result<Vec<LifecycleHook>, AwsError> {

@@ -95,18 +95,13 @@ pub(super) async fn connect_with(
     let config = loader.load().await;
 
     let endpoint = ec2_endpoint(&config).await?;
-    let credentials = (config.credentials_provider())
+    let source = (config.credentials_provider())
         .ok_or_else(|| SetupError::Client("there is no source of credentials".into()))?;
-    let http = ec2_client(&endpoint, roots)?;
-    let ec2 = Ec2 {
-        http,
-        endpoint,
-        region: region.clone(),
-        credentials: Cache::new(credentials.clone()),
-    };
+    let (http, credentials) = (ec2_client(&endpoint, roots)?, Cache::new(source.clone()));
+    let ec2 = Ec2 { http, endpoint, region: region.clone(), credentials };
     let auto_scaling = aws_sdk_autoscaling::Client::new(&config);
     let sqs = aws_sdk_sqs::Client::new(&config);
-    let probe = Probe { credentials, sqs: sqs.clone(), queue_url: url.clone() };
+    let probe = Probe { credentials: source, sqs: sqs.clone(), queue_url: url.clone() };
     let mut compute: Arc<dyn Compute> = Arc::new(Services { ec2, auto_scaling });
     let mut queue: Arc<dyn Queue> = Arc::new(Sqs { client: sqs, url });
     if dry_run {

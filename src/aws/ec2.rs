@@ -21,13 +21,25 @@ const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded; 
 const LARGEST_REPLY: usize = 32 << 20;
 const MOST_PAGES: usize = MAX_DESCRIBED;
 
-#[derive(Clone, Copy)]
-enum Query<'a> {
-    /// During a zone's outage, only a call that names its instances is sure to be answered.
-    Name(&'a str),
-    /// A filter, because one unknown name would fail the whole call.
-    Ids(&'a [String]),
-    TagKeys(&'a [String]),
+/// The parameters that say which instances to describe.
+type Query = Vec<(String, String)>;
+
+pub fn with_ids(ids: &[String]) -> Query {
+    match ids {
+        // During a zone's outage, only a call that names its instances is sure to be answered.
+        [one] => vec![("InstanceId.1".into(), one.clone())],
+        // A filter, because one unknown name would fail the whole call.
+        _ => filter("instance-id", ids),
+    }
+}
+
+pub fn with_tag_keys(keys: &[String]) -> Query {
+    [vec![("MaxResults".into(), MAX_DESCRIBED.to_string())], filter("tag-key", keys)].concat()
+}
+
+fn filter(name: &str, values: &[String]) -> Query {
+    let values = (1..).zip(values).map(|(n, value)| (format!("Filter.1.Value.{n}"), value.clone()));
+    std::iter::once(("Filter.1.Name".into(), name.into())).chain(values).collect()
 }
 
 pub struct Ec2 {
@@ -38,24 +50,7 @@ pub struct Ec2 {
 }
 
 impl Ec2 {
-    pub async fn describe(&self, instances: &[String]) -> Result<Vec<Instance>, AwsError> {
-        let mut found = Vec::new();
-        for batch in instances.chunks(MAX_DESCRIBED) {
-            let query = if let [one] = batch { Query::Name(one) } else { Query::Ids(batch) };
-            self.all_pages(query, &mut |instance| found.push(instance)).await?;
-        }
-        Ok(found)
-    }
-
-    pub async fn each_with_tag_keys(
-        &self,
-        keys: &[String],
-        visit: Visit<'_>,
-    ) -> Result<(), AwsError> {
-        self.all_pages(Query::TagKeys(keys), visit).await
-    }
-
-    async fn all_pages(&self, query: Query<'_>, visit: Visit<'_>) -> Result<(), AwsError> {
+    pub async fn describe(&self, query: &Query, visit: Visit<'_>) -> Result<(), AwsError> {
         let mut token = String::new();
         for _ in 0..MOST_PAGES {
             let page = within(ACTION, TIMEOUT, self.page(form(query, &token))).await?;
@@ -78,7 +73,7 @@ impl Ec2 {
             return quick_xml::de::from_reader(&*body).map_err(|_| unreadable());
         }
         let reply: Refused = quick_xml::de::from_reader(&*body).map_err(|_| unreadable())?;
-        let Fault { code, message } = reply.errors.error.first().ok_or_else(unreadable)?;
+        let Fault { code, message } = reply.errors.item.first().ok_or_else(unreadable)?;
         if code.starts_with("InvalidInstanceID.") {
             return Ok(Page { reservation_set: Set::default(), next_token: String::new() });
         }
@@ -120,21 +115,10 @@ impl Ec2 {
     }
 }
 
-fn form(query: Query, token: &str) -> String {
+fn form(query: &Query, token: &str) -> String {
     let mut form = form_urlencoded::Serializer::new(String::new());
     form.append_pair("Action", "DescribeInstances").append_pair("Version", "2016-11-15");
-    let (field, name, values) = match query {
-        Query::Name(id) => ("InstanceId.1", id, &[][..]),
-        Query::Ids(ids) => ("Filter.1.Name", "instance-id", ids),
-        Query::TagKeys(keys) => {
-            form.append_pair("MaxResults", &MAX_DESCRIBED.to_string());
-            ("Filter.1.Name", "tag-key", keys)
-        }
-    };
-    form.append_pair(field, name);
-    for (number, value) in (1..).zip(values) {
-        form.append_pair(&format!("Filter.1.Value.{number}"), value);
-    }
+    form.extend_pairs(query);
     if !token.is_empty() {
         form.append_pair("NextToken", token);
     }
@@ -152,7 +136,7 @@ struct Page {
 
 #[derive(Default, Deserialize)]
 struct Set<T> {
-    #[serde(default = "Vec::new")]
+    #[serde(default = "Vec::new", alias = "Error")]
     item: Vec<T>,
 }
 
@@ -230,13 +214,7 @@ impl Described {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Refused {
-    errors: Faults,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Faults {
-    error: Vec<Fault>,
+    errors: Set<Fault>,
 }
 
 #[derive(Deserialize)]
