@@ -15,6 +15,13 @@ use crate::util::task::{Tasks, if_present};
 /// A handover waits for this.
 const CLOSING_LIMIT: Duration = Duration::from_millis(800);
 
+/// In bytes, for an id, a code or a date. Events are stored on the Node, where space is short.
+const LONGEST_WORD: usize = 128;
+
+fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
 #[async_trait]
 pub trait Monitor: Send + Sync {
     /// As in "polling IMDS".

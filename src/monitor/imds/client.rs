@@ -5,9 +5,10 @@ use std::time::Duration;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, StatusCode};
 
+use super::parse::Malformed;
 use super::token::{self, Access, TokenCache};
 use super::wire::{self, Reply, Wire};
-use crate::util::retry::Backoff;
+use crate::util::retry::{Backoff, Failure};
 
 const TOKEN_HEADER: &str = "x-aws-ec2-metadata-token";
 
@@ -22,24 +23,21 @@ pub enum Error {
     Status(StatusCode),
     #[error("IMDS requires a token, and {0}")]
     NoToken(token::Error),
+    #[error("malformed reply from IMDS: {0}")]
+    Malformed(#[from] Malformed),
+    #[error("IMDS has no such item")]
+    Absent,
 }
+
+impl Failure for Error {}
 
 pub struct Client<'a> {
-    wire: &'a Wire,
-    tokens: &'a TokenCache,
-    tries: u32,
+    pub wire: &'a Wire,
+    pub tokens: &'a TokenCache,
+    pub tries: u32,
 }
 
-impl<'a> Client<'a> {
-    pub fn new(wire: &'a Wire, tokens: &'a TokenCache, tries: u32) -> Self {
-        Self { wire, tokens, tries }
-    }
-
-    /// The same client, for an item that is not worth waiting for.
-    pub fn without_retries(&self) -> Self {
-        Self { tries: 1, ..*self }
-    }
-
+impl Client<'_> {
     /// The item at `path` under `/latest/`, or `None` if IMDS has no such item.
     pub async fn get(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
         // Waits on this channel cannot fail, since `self.tokens` holds its sender.

@@ -12,7 +12,7 @@ mod wire;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::{join_all, join3};
+use futures::future::{join, join_all};
 use reqwest::Url;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -73,22 +73,19 @@ impl Monitor for Imds {
 
     async fn run(&self, process: &Process, deliveries: &UnboundedSender<Delivery>) {
         let options = &self.options;
-        let tokens = token::TokenCache::new();
-        let spot = Client::new(&self.spot_wire, &tokens, options.tries);
-        let shared = Client::new(&self.shared_wire, &tokens, options.tries);
+        let tokens = token::TokenCache::default();
+        let spot = Client { wire: &self.spot_wire, tokens: &tokens, tries: options.tries };
+        let shared = Client { wire: &self.shared_wire, ..spot };
         let send = |signal| _ = deliveries.send(Delivery::Node(options.node.clone(), signal));
-        let poller = Poller::new(process.clock, &process.outages, &send);
+        let (clock, outages) = (process.clock, &process.outages);
+        let poller = Poller { clock, outages, send: &send, maybe_restarted: Default::default() };
         let polls = options.kinds.iter().map(|&kind| match kind {
             Kind::Spot => poller.follow(kind, &spot, options.spot_interval),
             _ => poller.follow(kind, &shared, options.interval),
         });
-        let work = join3(
-            tokens.keep_fresh(&self.shared_wire, &process.outages),
-            join_all(polls),
-            poller.follow_starts(&shared),
-        );
         tokio::select! {
-            _ = work => {}
+            _ = tokens.keep_fresh(&self.shared_wire, outages) => {}
+            _ = join(join_all(polls), poller.follow_starts(&shared)) => {}
             () = deliveries.closed() => {}
         }
     }

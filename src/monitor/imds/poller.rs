@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::client::{self, Client};
-use super::parse::{self, History, Listing, Malformed};
+use super::client::{Client, Error};
+use super::parse::{self, History, Listing};
 use crate::model::{Kind, Machine, Signal};
 use crate::util::clock::Clock;
 use crate::util::outage::{Dependency, Outages};
-use crate::util::retry::{Failure, Retry};
+use crate::util::retry::Retry;
 
 pub const SPOT: &str = "meta-data/spot/instance-action";
 pub const REBALANCE: &str = "meta-data/events/recommendations/rebalance";
@@ -23,30 +23,14 @@ pub const IDENTITY: &str = "dynamic/instance-identity/document";
 /// Eases the load on a struggling IMDS, yet notices its recovery within two seconds.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Request(#[from] client::Error),
-    #[error("malformed reply from IMDS: {0}")]
-    Malformed(#[from] Malformed),
-    #[error("IMDS has no such item")]
-    Absent,
-}
-
-impl Failure for Error {}
-
 pub struct Poller<'a> {
-    clock: Clock,
-    outages: &'a Outages,
-    send: &'a (dyn Fn(Signal) + Sync),
-    maybe_restarted: Notify,
+    pub clock: Clock,
+    pub outages: &'a Outages,
+    pub send: &'a (dyn Fn(Signal) + Sync),
+    pub maybe_restarted: Notify,
 }
 
-impl<'a> Poller<'a> {
-    pub fn new(clock: Clock, outages: &'a Outages, send: &'a (dyn Fn(Signal) + Sync)) -> Self {
-        Self { clock, outages, send, maybe_restarted: Notify::new() }
-    }
-
+impl Poller<'_> {
     /// Reports what IMDS lists for `kind`, then each change. Never returns.
     pub async fn follow(&self, kind: Kind, client: &Client<'_>, interval: Duration) {
         let (what, monitor) = match kind {
@@ -68,7 +52,7 @@ impl<'a> Poller<'a> {
         let mut last = None;
         loop {
             let began = Instant::now();
-            let period = match self.read(kind, client, &mut history).await {
+            let period = match read(kind, client, &mut history, self.clock).await {
                 Ok(listing) => {
                     retry.succeeded();
                     last = Some(self.report(kind, listing, last));
@@ -77,36 +61,6 @@ impl<'a> Poller<'a> {
                 Err(error) => interval.max(retry.failed(&error)),
             };
             sleep(period.saturating_sub(began.elapsed())).await;
-        }
-    }
-
-    /// Reads once, and says how many events are in force.
-    pub async fn count(&self, kind: Kind, client: &Client<'_>) -> Result<usize, Error> {
-        Ok(self.read(kind, client, &mut LastHistory::new(self.outages)).await?.active.len())
-    }
-
-    async fn read(
-        &self,
-        kind: Kind,
-        client: &Client<'_>,
-        history: &mut LastHistory,
-    ) -> Result<Listing, Error> {
-        let (path, parse): (_, fn(&[u8], Timestamp) -> _) = match kind {
-            Kind::Spot => (SPOT, parse::spot),
-            Kind::ScaleIn => (TARGET_STATE, parse::target_state),
-            Kind::Rebalance => (REBALANCE, parse::rebalance),
-            // Only the queue tells of these.
-            Kind::CapacityReservation | Kind::StateChange => return Ok(Listing::default()),
-            Kind::Maintenance => {
-                let (body, history) = tokio::join!(client.get(SCHEDULED), history.refresh(client));
-                let body = body?;
-                let body = body.as_deref().unwrap_or(b"[]");
-                return Ok(parse::maintenance(body, history, self.clock.now())?);
-            }
-        };
-        match client.get(path).await? {
-            Some(body) => Ok(parse(&body, self.clock.now())?),
-            None => Ok(Listing::default()),
         }
     }
 
@@ -164,25 +118,51 @@ impl<'a> Poller<'a> {
     }
 }
 
+/// What IMDS now lists for `kind`.
+pub async fn read(
+    kind: Kind,
+    client: &Client<'_>,
+    history: &mut LastHistory,
+    clock: Clock,
+) -> Result<Listing, Error> {
+    let (path, parse): (_, fn(&[u8], Timestamp) -> _) = match kind {
+        Kind::Spot => (SPOT, parse::spot),
+        Kind::ScaleIn => (TARGET_STATE, parse::target_state),
+        Kind::Rebalance => (REBALANCE, parse::rebalance),
+        // Only the queue tells of these.
+        Kind::CapacityReservation | Kind::StateChange => return Ok(Listing::default()),
+        Kind::Maintenance => {
+            let (body, history) = tokio::join!(client.get(SCHEDULED), history.refresh(client));
+            let body = body?.unwrap_or_else(|| b"[]".into());
+            return Ok(parse::maintenance(&body, history, clock.now())?);
+        }
+    };
+    match client.get(path).await? {
+        Some(body) => Ok(parse(&body, clock.now())?),
+        None => Ok(Listing::default()),
+    }
+}
+
 pub async fn read_identity(client: &Client<'_>) -> Result<parse::Identity, Error> {
     let body = client.get(IDENTITY).await?.ok_or(Error::Absent)?;
     Ok(parse::identity(&body)?)
 }
 
 async fn read_history(client: &Client<'_>) -> Result<History, Error> {
-    let body = client.without_retries().get(HISTORY).await?;
+    // It is not worth waiting for.
+    let body = Client { tries: 1, ..*client }.get(HISTORY).await?;
     Ok(parse::history(body.as_deref().unwrap_or(b"[]"))?)
 }
 
 /// The last good maintenance history. It stands in for a failing one, which would otherwise hide
 /// the scheduled list or revive a cancelled event.
-struct LastHistory {
+pub struct LastHistory {
     history: History,
     retry: Retry,
 }
 
 impl LastHistory {
-    fn new(outages: &Outages) -> Self {
+    pub fn new(outages: &Outages) -> Self {
         let retry = Retry::new(outages, "polling IMDS for maintenance history");
         Self { history: History::default(), retry }
     }

@@ -1,9 +1,9 @@
 //! Reads IMDS once, in the way that the monitor does, and says how each part went.
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 
-use super::client::{self, Client};
-use super::poller::{self, Poller};
+use super::client::{Client, Error};
+use super::poller::{self, LastHistory};
 use super::token::{self, Access};
 use super::wire::Wire;
 use super::{Options, SetupError};
@@ -35,23 +35,17 @@ pub enum Unread {
 }
 
 pub async fn probe(options: &Options) -> Result<Probe, SetupError> {
-    let (wire, tokens) = (Wire::new(&options.url)?, token::TokenCache::new());
-    let client = Client::new(&wire, &tokens, options.tries.min(MOST_TRIES));
+    let (wire, tokens) = (Wire::new(&options.url)?, token::TokenCache::default());
+    let client = Client { wire: &wire, tokens: &tokens, tries: options.tries.min(MOST_TRIES) };
     let outages = Outages::default();
-    let poller = Poller::new(Clock::System, &outages, &drop);
-    let read = async {
-        let kinds = options.kinds.iter().map(async |&kind| {
-            (kind, poller.count(kind, &client).await.map_err(|error| error.to_string()))
-        });
-        tokio::join!(poller::read_identity(&client), join_all(kinds))
-    };
-    let keep_fresh = async {
-        tokens.keep_fresh(&wire, &outages).await;
-        std::future::pending().await
-    };
+    let kinds = options.kinds.iter().map(async |&kind| {
+        let history = &mut LastHistory::new(&outages);
+        let listing = poller::read(kind, &client, history, Clock::System).await;
+        (kind, listing.map(|listing| listing.active.len()).map_err(|error| error.to_string()))
+    });
     let (identity, kinds) = tokio::select! {
-        read = read => read,
-        never = keep_fresh => never,
+        read = join(poller::read_identity(&client), join_all(kinds)) => read,
+        never = tokens.keep_fresh(&wire, &outages) => never,
     };
     let token = match tokens.access().borrow().clone() {
         Access::Token(_) => Ok(()),
@@ -59,8 +53,8 @@ pub async fn probe(options: &Options) -> Result<Probe, SetupError> {
         Access::Tokenless(why) | Access::Denied(why) => Err(NoToken::Refused(why.to_string())),
     };
     let instance = identity.map(|it| it.machine.instance_id).map_err(|error| match error {
-        poller::Error::Request(client::Error::NoToken(_)) => Unread::NeedsToken,
-        poller::Error::Request(client::Error::Wire(why)) => Unread::NoAnswer(why.to_string()),
+        Error::NoToken(_) => Unread::NeedsToken,
+        Error::Wire(why) => Unread::NoAnswer(why.to_string()),
         other => Unread::BadAnswer(other.to_string()),
     });
     Ok(Probe { token, instance, kinds })

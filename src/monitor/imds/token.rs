@@ -41,9 +41,10 @@ pub enum Error {
 }
 
 /// How a request is to identify itself.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub enum Access {
     /// The first token request is in flight.
+    #[default]
     Pending,
     Token(HeaderValue),
     /// IMDSv1, for this reason.
@@ -52,6 +53,7 @@ pub enum Access {
     Denied(Error),
 }
 
+#[derive(Default)]
 pub struct TokenCache {
     access: watch::Sender<Access>,
     refusals: Notify,
@@ -60,10 +62,6 @@ pub struct TokenCache {
 impl Failure for Error {}
 
 impl TokenCache {
-    pub fn new() -> Self {
-        Self { access: watch::Sender::new(Access::Pending), refusals: Notify::new() }
-    }
-
     /// Changes each time that a token request ends, well or badly.
     pub fn access(&self) -> watch::Receiver<Access> {
         self.access.subscribe()
@@ -74,8 +72,7 @@ impl TokenCache {
         self.refusals.notify_waiters();
     }
 
-    /// Never returns.
-    pub async fn keep_fresh(&self, wire: &Wire, outages: &Outages) {
+    pub async fn keep_fresh(&self, wire: &Wire, outages: &Outages) -> ! {
         let mut retry = Retry::new(outages, "getting an IMDSv2 token").up_to(RETRY_V2_AFTER);
         // It outlives a failed renewal, until IMDS refuses it.
         let mut held = None;

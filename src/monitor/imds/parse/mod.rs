@@ -13,9 +13,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::maintenance::{History, history, maintenance};
 use crate::model::{Channel, Event, Kind, Machine, TARGET_STATE_ID};
-
-/// In bytes, for an id, a code or a date. Events are stored on the Node, where space is short.
-const LONGEST_WORD: usize = 128;
+use crate::monitor::{LONGEST_WORD, clip};
 
 /// Why nothing can be made of a reply. It never quotes the reply.
 #[derive(Debug, thiserror::Error)]
@@ -161,8 +159,4 @@ fn text<'a>(object: &'a Value, field: &str) -> &'a str {
 
 fn word<'a>(object: &'a Value, field: &str) -> &'a str {
     clip(text(object, field), LONGEST_WORD)
-}
-
-fn clip(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
 }

@@ -180,7 +180,7 @@ impl HeldMessages {
         )
     }
 
-    /// The receipts of all the messages that a action is for, due or not.
+    /// The receipts of all the messages that an action is for, due or not.
     pub fn receipts(&self, action: BatchAction) -> Vec<String> {
         let entries = self.entries.values().filter(|entry| entry.state == action.is_for());
         entries.map(|entry| entry.receipt.clone()).collect()

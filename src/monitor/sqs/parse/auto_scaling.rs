@@ -7,22 +7,8 @@ const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";
 const TEST: &str = "autoscaling:TEST_NOTIFICATION";
 
-pub fn event(envelope: Fields) -> Result<Content, Unreadable> {
-    read(envelope.object("detail")?, false, || Stamp::of(envelope))
-}
-
-pub fn direct(body: Fields) -> Result<Content, Unreadable> {
-    if !body.has("LifecycleTransition") && !body.has("Event") {
-        return Err(Unreadable::Unknown);
-    }
-    read(body, true, || Ok(Stamp { id: body.word("RequestId")?, time: body.time("Time")? }))
-}
-
-fn read<'a>(
-    fields: Fields,
-    direct: bool,
-    stamp: impl FnOnce() -> Result<Stamp<'a>, Unreadable>,
-) -> Result<Content, Unreadable> {
+/// Without an `envelope`, Auto Scaling sent the message itself or through SNS.
+pub fn event(fields: Fields, envelope: Option<Fields>) -> Result<Content, Unreadable> {
     let transition = fields.text("LifecycleTransition")?;
     if transition == TEST || fields.text("Event")? == TEST {
         return Ok(Content::NoConcern("test notification"));
@@ -34,10 +20,14 @@ fn read<'a>(
         group: fields.name("AutoScalingGroupName")?.into(),
         name: fields.name("LifecycleHookName")?.into(),
         token: fields.name("LifecycleActionToken")?.into(),
-        direct,
+        direct: envelope.is_none(),
         ..Hook::default()
     };
-    let (stamp, destination) = (stamp()?, fields.word("Destination")?);
+    let stamp = match envelope {
+        Some(envelope) => Stamp::of(envelope)?,
+        None => Stamp { id: fields.word("RequestId")?, time: fields.time("Time")? },
+    };
+    let destination = fields.word("Destination")?;
     let about = if transition == LAUNCHING {
         About::Launch(Launch { hook, time: stamp.time, into_warm_pool: destination == "WarmPool" })
     } else {

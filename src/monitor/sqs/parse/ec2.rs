@@ -24,13 +24,8 @@ pub fn event(envelope: Fields) -> Result<Content, Unreadable> {
     {
         event.account = envelope.word("account")?.into();
     }
-    Ok(match signal {
-        Some(signal) => Content::Notices(vec![Notice {
-            instance: instance.into(),
-            about: About::Signal(signal),
-        }]),
-        None => Content::NoConcern("other instance state"),
-    })
+    let Some(signal) = signal else { return Ok(Content::NoConcern("other instance state")) };
+    Ok(Content::Notices(vec![Notice { instance: instance.into(), about: About::Signal(signal) }]))
 }
 
 type Reading = Result<Option<Signal>, Unreadable>;

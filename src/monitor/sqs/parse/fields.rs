@@ -5,9 +5,9 @@ use serde_json::{Map, Value};
 
 use super::Unreadable;
 use crate::model::is_instance_id;
+use crate::monitor::{LONGEST_WORD, clip};
 
-// In bytes. Events are stored on the Node, where space is short.
-const LONGEST_WORD: usize = 128;
+/// In bytes.
 const LONGEST_ARN: usize = 512;
 
 /// In characters, as Auto Scaling counts them.
@@ -42,11 +42,11 @@ impl<'a> Fields<'a> {
     }
 
     pub fn word(self, field: &'static str) -> Result<&'a str, Unreadable> {
-        self.text(field).map(|text| &text[..text.floor_char_boundary(LONGEST_WORD)])
+        self.text(field).map(|text| clip(text, LONGEST_WORD))
     }
 
     pub fn arn(self, field: &'static str) -> Result<&'a str, Unreadable> {
-        self.text(field).map(|text| &text[..text.floor_char_boundary(LONGEST_ARN)])
+        self.text(field).map(|text| clip(text, LONGEST_ARN))
     }
 
     /// Text that goes back to AWS, and so cannot be cut short.

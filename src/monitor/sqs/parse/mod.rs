@@ -68,7 +68,10 @@ pub fn message(body: &str, region: &str) -> Result<Content, Unreadable> {
             _ if fields.has("Message") => {
                 serde_json::from_str(fields.text("Message")?).map_err(Unreadable::Payload)?
             }
-            _ => return auto_scaling::direct(fields),
+            _ if fields.has("LifecycleTransition") || fields.has("Event") => {
+                return auto_scaling::event(fields, None);
+            }
+            _ => return Err(Unreadable::Unknown),
         };
     }
     Err(Unreadable::TooDeep)
@@ -77,7 +80,7 @@ pub fn message(body: &str, region: &str) -> Result<Content, Unreadable> {
 fn event_bridge(envelope: Fields, region: &str) -> Result<Content, Unreadable> {
     match envelope.text("source")? {
         "aws.ec2" => ec2::event(envelope),
-        "aws.autoscaling" => auto_scaling::event(envelope),
+        "aws.autoscaling" => auto_scaling::event(envelope.object("detail")?, Some(envelope)),
         "aws.health" => health::event(envelope, region),
         _ => Ok(Content::NoConcern("other source")),
     }
