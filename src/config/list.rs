@@ -38,19 +38,9 @@ macro_rules! lists {
         $(#[doc = $doc:literal])+
         $field:ident: $type:ty = $default:expr, $parse:expr, $example:literal;
     )+})+) => {
-        $(
-            $(#[doc = $about])+
-            #[derive(Clone, Debug, PartialEq)]
-            pub struct $name {
-                $($(#[doc = $doc])+ pub $field: $type,)+
-            }
-
-            impl Default for $name {
-                fn default() -> Self {
-                    Self { $($field: $default,)+ }
-                }
-            }
-        )+
+        $(settings!(@struct $name [$($about)+] [] $(
+            $(#[doc = $doc])+ $field: $type = $default, $parse, $example;
+        )+);)+
 
         pub(super) static LISTS: &[List<Settings>] = &[$(List {
             name: stringify!($list),

@@ -70,8 +70,7 @@ impl Origin<'_> {
 
     /// `text` is `None` for a secret.
     fn refuse(self, text: Option<&str>, problem: &Problem) -> Error {
-        let text = text.map_or("not valid".into(), quoted);
-        let message = format!("{} is {text}: {}", self.name(), problem.message);
+        let message = problem.explain(&self.name(), text);
         match self {
             Self::Flag(_) => Error::Usage(message),
             Self::File { .. } | Self::Variable(_) => Error::Settings(message),
@@ -134,13 +133,13 @@ fn from_file<'a>(
     read: impl FnOnce(&Path) -> io::Result<Vec<u8>>,
     settings: &mut Settings,
 ) -> Result<Vec<Given<'a>>, Error> {
-    let entries = read(Path::new(path))
-        .map_err(|error| format!("cannot read the settings file: {error}"))
-        .and_then(|bytes| file::parse(&bytes))
-        .and_then(|(entries, tables)| {
-            tables.iter().try_for_each(|table| add(table, settings)).map(|()| entries)
-        })
-        .map_err(|message| Error::Settings(format!("{}: {message}", path.escape_debug())))?;
+    let refuse = |message: String| Error::Settings(format!("{}: {message}", path.escape_debug()));
+    let bytes = read(Path::new(path))
+        .map_err(|error| refuse(format!("cannot read the settings file: {error}")))?;
+    let (entries, tables) = file::parse(&bytes).map_err(refuse)?;
+    for table in &tables {
+        add(table, settings).map_err(|cause| refuse(format!("{}: {cause}", table.title)))?;
+    }
     let given = |(spec, text): (&'static Spec<Settings>, _)| Given {
         spec,
         origin: Origin::File { path, key: spec.key },
@@ -150,16 +149,15 @@ fn from_file<'a>(
 }
 
 fn add(table: &file::Table, settings: &mut Settings) -> Result<(), String> {
-    let file::Table { list, title, entries } = table;
+    let file::Table { list, entries, .. } = table;
     (list.add)(settings);
     for (key, text) in entries {
         (key.set)(settings, text).map_err(|problem| {
             let shown = !key.secret && key.shape != Shape::Words;
-            let text = if shown { quoted(text) } else { "not valid".into() };
-            format!("{title}: {} is {text}: {}", key.name, problem.message)
+            problem.explain(key.name, shown.then_some(text))
         })?;
     }
-    (list.complete)(settings).map_err(|cause| format!("{title}: {cause}"))
+    (list.complete)(settings)
 }
 
 /// The two layers that the process was started with.

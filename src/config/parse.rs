@@ -10,14 +10,12 @@ use jiff::SignedDuration;
 use reqwest::Url;
 
 use super::types::{Choice, Heartbeat, LastCall, Pairs, Secret};
-use super::wording::{did_you_mean, nearest};
+use super::wording::{did_you_mean, nearest, quoted};
+use crate::aws::LONGEST_HOOK;
 use crate::model::{NodeLimit, Taint, is_label_key, is_label_value};
 
 /// Longer durations are cut to this (68 years), so that adding one to a time cannot overflow.
 const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);
-
-/// Auto Scaling ends a lifecycle action after 48 hours, whatever the heartbeats.
-pub const LONGEST_HOOK: Duration = Duration::from_secs(48 * 3600);
 
 /// Far above any useful count, and low enough for any semaphore or allocation.
 const LARGEST_COUNT: i64 = 1_000_000;
@@ -47,6 +45,11 @@ impl Problem {
 
     fn invalid(message: impl Into<String>) -> Self {
         Self { message: message.into(), severity: Severity::Invalid }
+    }
+
+    /// `text` is what `name` was given, or `None` for a secret.
+    pub fn explain(&self, name: &str, text: Option<&str>) -> String {
+        format!("{name} is {}: {}", text.map_or("not valid".into(), quoted), self.message)
     }
 
     pub fn tolerated(mut self) -> Self {

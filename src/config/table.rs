@@ -51,9 +51,10 @@ macro_rules! settings {
             }),+
         ];
     };
+    // `lists!` makes its structs here too.
     (@struct $name:ident [$($about:literal)+] [$($section:ident: $inner:ty,)*] $(
         $(#[doc = $doc:literal])+
-        $field:ident: $type:ty = $default:expr, $parse:expr, $flag:literal, $variable:literal;
+        $field:ident: $type:ty = $default:expr, $parse:expr, $($rest:literal),+;
     )+) => {
         $(#[doc = $about])+
         #[derive(Clone, Debug, PartialEq)]
