@@ -1,6 +1,5 @@
 //! Counts progress for Prometheus. No label's values grow with the cluster.
 
-mod exposition;
 mod nth;
 mod process;
 #[cfg(test)]
@@ -9,15 +8,14 @@ mod tests;
 use std::fmt;
 
 use jiff::Timestamp;
+use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-pub use exposition::CONTENT_TYPE;
 use nth::Nth;
-use process::Process;
 
 use super::notification::{Moment, Notification, Outcome};
 use super::notify::{Delivery, Observer};
@@ -45,6 +43,18 @@ const QUEUE_ONLY_KINDS: [Kind; 2] = [Kind::CapacityReservation, Kind::StateChang
 
 type Labels = Vec<(&'static str, &'static str)>;
 
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn histogram(registry: &mut Registry, name: &str, help: &str, buckets: &[f64]) -> Histogram {
+    let histogram = Histogram::new(buckets.iter().copied());
+    registry.register(name, help, histogram.clone());
+    histogram
+}
+
 /// A counter with one label. Its series start at zero, or `increase` would miss each first count.
 struct Tally {
     label: &'static str,
@@ -52,15 +62,10 @@ struct Tally {
 }
 
 impl Tally {
-    fn new(label: &'static str, values: &[&'static str]) -> Self {
-        let tally = Self { label, family: Family::default() };
+    fn new(family: Family<Labels, Counter>, label: &'static str, values: &[&'static str]) -> Self {
+        let tally = Self { label, family };
         values.iter().for_each(|value| tally.add(value, 0));
         tally
-    }
-
-    fn register(self, registry: &mut Registry, name: &str, help: &str) -> Self {
-        registry.register(name, help, self.family.clone());
-        self
     }
 
     fn add(&self, value: &'static str, count: usize) {
@@ -68,15 +73,10 @@ impl Tally {
     }
 }
 
-fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
-}
-
 pub struct Metrics {
-    registry: Registry,
+    source: Channel,
+    started: Timestamp,
     nth: Nth,
-    process: Process,
     events: Family<Labels, Counter>,
     to_cordon: Histogram,
     drain_time: Histogram,
@@ -85,112 +85,97 @@ pub struct Metrics {
     pods: Tally,
     open_cases: Family<Labels, Gauge>,
     failing: Family<Labels, Gauge>,
-    dependencies: Vec<&'static str>,
     webhooks: Family<[(&'static str, String); 2], Counter>,
     hooks: Tally,
     messages: Tally,
     unclaimed: Tally,
     message_age: Histogram,
     leader: Gauge,
+    in_both_modes: Registry,
+    /// A DaemonSet has a pod on every node, so it serves no series that would stay at zero.
+    in_queue_mode: Registry,
 }
 
 impl Metrics {
     pub fn new(source: Channel, started: Timestamp) -> Self {
-        let (mut registry, mut unserved) = (Registry::default(), Registry::default());
-        let (nth, process) = (Nth::new(&mut registry), Process::new(&mut registry, started));
-        let all = registry.sub_registry_with_prefix("lifeboat");
-        let build = add(all, "build_info", "Always 1", Family::<Labels, Gauge>::default());
+        let mut in_both_modes = Registry::default();
+        let mut in_queue_mode = Registry::with_prefix("lifeboat");
+        let nth = Nth::new(&mut in_both_modes);
+        let (all, queue) = (in_both_modes.sub_registry_with_prefix("lifeboat"), &mut in_queue_mode);
+
+        let build: Family<Labels, Gauge> = add(all, "build_info", "Always 1");
         let mode = if source == Channel::Queue { "queue" } else { "node" };
         build.get_or_create(&vec![("mode", mode), ("version", env!("CARGO_PKG_VERSION"))]).set(1);
 
-        let events: Family<_, Counter> =
-            add(all, "events", "Interruptions noticed", Family::default());
+        let events: Family<_, Counter> = add(all, "events", "Interruptions noticed");
         let more: &[_] = if source == Channel::Queue { &QUEUE_ONLY_KINDS } else { &[] };
         for kind in IMDS_KINDS.iter().chain(more) {
             events.get_or_create_owned(&event_labels(*kind, source));
         }
-        let to_cordon = add(
-            all,
-            "notice_to_cordon_seconds",
-            "From a notice to its cordon, advisories apart",
-            Histogram::new(CORDON_BUCKETS),
-        );
-        let drain_time = add(
-            all,
-            "drain_duration_seconds",
-            "How long finished drains took",
-            Histogram::new(DRAIN_BUCKETS),
-        );
-        let time_left = add(
-            all,
-            "drain_time_left_seconds",
-            "From the end of a drain to its deadline, advisories apart",
-            Histogram::new(LEFT_BUCKETS),
-        );
-        let drains = Tally::new(
-            "outcome",
-            &[Outcome::Drained, Outcome::Late, Outcome::Incomplete].map(Outcome::name),
-        )
-        .register(all, "drains", "Drains that finished, ran late or ended with pods left");
-        let pods = Tally::new("result", &["evicted", "deleted", "left"]).register(
-            all,
-            "pods",
-            "Pods evicted, deleted at last call or left behind",
-        );
-        let open_cases = add(all, "open_cases", "Open cases", Family::default());
-        let failing = add(
-            all,
-            "dependency_failing",
-            "1 while a dependency fails the readiness probe",
-            Family::default(),
-        );
-        let webhooks = add(all, "webhooks", "Messages to each webhook target", Family::default());
-
-        // A DaemonSet has a pod on every node, so it serves no series that would stay at zero.
-        let queue = if source == Channel::Queue { all } else { &mut unserved };
-        let hooks = Tally::new("outcome", &["completed", "expired", "gone"]).register(
-            queue,
-            "hooks",
-            "Lifecycle hooks that ended",
-        );
-        let messages = Tally::new("result", &["accepted", "no-concern", "unreadable"]).register(
-            queue,
-            "queue_messages",
-            "Queue messages read",
-        );
-        let unclaimed =
-            Tally::new("result", &["foreign", "untagged-member", "no-node", "left-in-queue"])
-                .register(queue, "queue_unclaimed", "Accepted notices that led to no case");
-        let message_age = add(
-            queue,
-            "queue_message_age_seconds",
-            "How long messages had been in the queue when first read",
-            Histogram::new(AGE_BUCKETS),
-        );
-        let leader =
-            add(queue, "leader", "1 on the replica that reads the queue", Gauge::default());
-
-        let mut dependencies = vec![source_name(source), Dependency::API.name];
-        dependencies.extend((source == Channel::Queue).then_some(Dependency::AWS.name));
         Self {
-            registry,
+            source,
+            started,
             nth,
-            process,
             events,
-            to_cordon,
-            drain_time,
-            time_left,
-            drains,
-            pods,
-            open_cases,
-            failing,
-            dependencies,
-            webhooks,
-            hooks,
-            messages,
-            unclaimed,
-            message_age,
-            leader,
+            to_cordon: histogram(
+                all,
+                "notice_to_cordon_seconds",
+                "From a notice to its cordon, advisories apart",
+                &CORDON_BUCKETS,
+            ),
+            drain_time: histogram(
+                all,
+                "drain_duration_seconds",
+                "How long finished drains took",
+                &DRAIN_BUCKETS,
+            ),
+            time_left: histogram(
+                all,
+                "drain_time_left_seconds",
+                "From the end of a drain to its deadline, advisories apart",
+                &LEFT_BUCKETS,
+            ),
+            drains: Tally::new(
+                add(all, "drains", "Drains that finished, ran late or ended with pods left"),
+                "outcome",
+                &[Outcome::Drained, Outcome::Late, Outcome::Incomplete].map(Outcome::name),
+            ),
+            pods: Tally::new(
+                add(all, "pods", "Pods evicted, deleted at last call or left behind"),
+                "result",
+                &["evicted", "deleted", "left"],
+            ),
+            open_cases: add(all, "open_cases", "Open cases"),
+            failing: add(
+                all,
+                "dependency_failing",
+                "1 while a dependency fails the readiness probe",
+            ),
+            webhooks: add(all, "webhooks", "Messages to each webhook target"),
+            hooks: Tally::new(
+                add(queue, "hooks", "Lifecycle hooks that ended"),
+                "outcome",
+                &["completed", "expired", "gone"],
+            ),
+            messages: Tally::new(
+                add(queue, "queue_messages", "Queue messages read"),
+                "result",
+                &["accepted", "no-concern", "unreadable"],
+            ),
+            unclaimed: Tally::new(
+                add(queue, "queue_unclaimed", "Accepted notices that led to no case"),
+                "result",
+                &["foreign", "untagged-member", "no-node", "left-in-queue"],
+            ),
+            message_age: histogram(
+                queue,
+                "queue_message_age_seconds",
+                "How long messages had been in the queue when first read",
+                &AGE_BUCKETS,
+            ),
+            leader: add(queue, "leader", "1 on the replica that reads the queue"),
+            in_both_modes,
+            in_queue_mode,
         }
     }
 
@@ -204,8 +189,7 @@ impl Metrics {
     ) {
         self.nth.hear(subject, progress);
         // An advisory waits for its turn, and its deadline may be weeks away.
-        let pressing =
-            subject.decision.filter(|decision| decision.lead.kind.strength() > Strength::Advisory);
+        let pressing = subject.decision.filter(|decision| decision.strength() > Strength::Advisory);
         match progress {
             Progress::Case(CaseChange::Raised(event)) => {
                 self.events.get_or_create(&event_labels(event.kind, event.source)).inc();
@@ -255,15 +239,13 @@ impl Metrics {
 
     /// Starts a webhook target's series at zero, and returns what counts its results.
     pub fn webhook(&self, target: &str) -> Observer {
-        let counters = Delivery::ALL.map(|result| {
-            let labels = [("result", result.name().into()), ("target", target.into())];
-            (result, self.webhooks.get_or_create_owned(&labels))
-        });
-        Box::new(move |delivery| {
-            if let Some((_, counter)) = counters.iter().find(|(result, _)| *result == delivery) {
-                counter.inc();
-            }
-        })
+        let (family, target) = (self.webhooks.clone(), target.to_owned());
+        let add = move |result: Delivery, count| {
+            let labels = [("result", result.name().into()), ("target", target.clone())];
+            family.get_or_create(&labels).inc_by(count);
+        };
+        Delivery::ALL.into_iter().for_each(|result| add(result, 0));
+        Box::new(move |result| add(result, 1))
     }
 
     pub fn set_leading(&self, leading: bool) {
@@ -285,13 +267,19 @@ impl Metrics {
     }
 
     pub fn render(&self, outages: &OutageReport) -> Result<String, fmt::Error> {
-        for &name in &self.dependencies {
+        let is_queue = self.source == Channel::Queue;
+        let aws = is_queue.then_some(Dependency::AWS.name);
+        for name in [source_name(self.source), Dependency::API.name].into_iter().chain(aws) {
             let fails = outages.lasting.values().any(|failing| failing.name == name);
             self.failing.get_or_create(&vec![("dependency", name)]).set(fails.into());
         }
         self.nth.set_failures(&outages.failures);
-        self.process.measure();
-        exposition::render(&self.registry)
+        let (process, mut page) = (process::measure(self.started), String::new());
+        let queue = is_queue.then_some(&self.in_queue_mode);
+        for registry in [&process, &self.in_both_modes].into_iter().chain(queue) {
+            prometheus_text::encode(&mut page, registry)?;
+        }
+        Ok(page)
     }
 }
 

@@ -28,24 +28,17 @@ impl Nth {
         let scope = SCOPE.into_iter().map(|(name, value)| (name.into(), value.into()));
         let registry = registry.sub_registry_with_labels(scope);
         let nth = Self {
-            actions: add(registry, "actions", "Steps taken on nodes", Family::default()),
-            errors: add(
-                registry,
-                "events_error",
-                "Failed polls of IMDS or the queue",
-                Family::default(),
-            ),
+            actions: add(registry, "actions", "Steps taken on nodes"),
+            errors: add(registry, "events_error", "Failed polls of IMDS or the queue"),
             tagged_instances: add(
                 registry,
                 "nth_tagged_instances",
                 "Instances with the managed tag",
-                Gauge::default(),
             ),
             tagged_nodes: add(
                 registry,
                 "nth_tagged_nodes",
                 "Nodes whose instance has the managed tag",
-                Gauge::default(),
             ),
         };
         // As in NTH, each counter has one bare series, and the others appear as they are counted.

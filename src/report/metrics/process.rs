@@ -1,49 +1,31 @@
 //! This process's memory and CPU, under the names that Prometheus's own clients use.
 
 use std::fs;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-
-use super::add;
 
 /// Linux's `USER_HZ`, on both x86-64 and ARM.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-pub struct Process {
-    cpu: Counter<f64, AtomicU64>,
-    resident: Gauge,
-    open_files: Gauge,
-}
-
-impl Process {
-    pub fn new(registry: &mut Registry, started: Timestamp) -> Self {
-        let registry = registry.sub_registry_with_prefix("process");
-        add(registry, "start_time_seconds", "Unix time of the start", <Gauge>::default())
-            .set(started.as_second());
-        Self {
-            cpu: add(registry, "cpu_seconds", "User and system CPU time", Counter::default()),
-            resident: add(registry, "resident_memory_bytes", "Resident memory", Gauge::default()),
-            open_files: add(registry, "open_fds", "Open file descriptors", Gauge::default()),
-        }
+/// A figure that cannot be read is left out.
+pub fn measure(started: Timestamp) -> Registry {
+    let mut registry = Registry::with_prefix("process");
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    if let Some(seconds) = cpu_seconds(&read("/proc/self/stat")) {
+        registry.register("cpu_seconds", "User and system CPU time", ConstCounter::new(seconds));
     }
-
-    /// A figure that cannot be read keeps its last value.
-    pub fn measure(&self) {
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
-        if let Some(seconds) = cpu_seconds(&read("/proc/self/stat")) {
-            self.cpu.inner().store(seconds.to_bits(), Ordering::Relaxed);
-        }
-        if let Some(bytes) = resident_bytes(&read("/proc/self/status")) {
-            self.resident.set(bytes);
-        }
-        if let Ok(files) = fs::read_dir("/proc/self/fd") {
-            self.open_files.set(files.count() as i64);
-        }
+    let open_files = fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as i64);
+    for (name, help, figure) in [
+        ("start_time_seconds", "Unix time of the start", Some(started.as_second())),
+        ("resident_memory_bytes", "Resident memory", resident_bytes(&read("/proc/self/status"))),
+        ("open_fds", "Open file descriptors", open_files),
+    ] {
+        figure.inspect(|figure| registry.register(name, help, ConstGauge::new(*figure)));
     }
+    registry
 }
 
 fn cpu_seconds(stat: &str) -> Option<f64> {

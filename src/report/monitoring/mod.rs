@@ -13,12 +13,13 @@ use std::sync::Arc;
 use futures::future::join_all;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
+use prometheus_client::encoding::prometheus_text;
 use serde_json::json;
 
 pub use health::Health;
 use status::{Case, Status};
 
-use super::{Reporter, metrics};
+use super::Reporter;
 use crate::config::Settings;
 use crate::util::task;
 
@@ -90,7 +91,7 @@ fn answer(reporter: &Reporter, page: Option<Page>) -> Response<String> {
         Some(Page::Readiness) => verdict(&health.why_not_ready(&outages.report())),
         Some(Page::Metrics) => {
             metrics.count_cases(&reporter.views());
-            rendered(metrics::CONTENT_TYPE, metrics.render(&outages.report()))
+            rendered(prometheus_text::CONTENT_TYPE, metrics.render(&outages.report()))
         }
         Some(Page::Status) => {
             let cases = reporter.views().open().map(Case::from).collect();
