@@ -6,7 +6,7 @@ use tracing::field::display;
 use tracing::{debug, error_span, info, warn};
 
 use crate::model::{
-    CaseChange, Event, HookOutcome, Listener, Marks, Progress, Reading, Reason, Report, Subject,
+    Action, CaseChange, HookOutcome, Listener, Marks, Progress, Reading, Reason, Report, Subject,
     Unclaimed, Update,
 };
 
@@ -22,34 +22,18 @@ impl Listener for Log {
         let _case =
             error_span!("case", node = subject.node_name, instance = subject.instance).entered();
         let decision = subject.decision;
+        let action = decision.map_or(Action::Ignore, |decision| decision.action).name();
         match progress {
-            Progress::Case(news) => {
-                case(news, decision.map_or("ignore", |decision| decision.action.name()))
-            }
+            Progress::Case(news) => case(news, action),
             Progress::Described | Progress::Reopened(_) | Progress::Census { .. } => {}
-            Progress::ActionChanged => info!(
-                action = decision.map_or("ignore", |decision| decision.action.name()),
-                "the policy calls for another action"
-            ),
+            Progress::ActionChanged => info!(action, "the policy calls for another action"),
             Progress::RecordIgnored(why) => {
                 warn!(why, "ignoring the Node's lifeboat/case annotation")
             }
             Progress::Marked { .. } if self.dry_run => {}
             Progress::Marked { added, removed } => {
-                if !added.is_empty() {
-                    info!(
-                        marks = names(added),
-                        "{}",
-                        if added.cordon { "cordoned" } else { "marked" }
-                    );
-                }
-                if !removed.is_empty() {
-                    info!(
-                        marks = names(removed),
-                        "{}",
-                        if removed.cordon { "uncordoned" } else { "unmarked" }
-                    );
-                }
+                marked(added, if added.cordon { "cordoned" } else { "marked" });
+                marked(removed, if removed.cordon { "uncordoned" } else { "unmarked" });
             }
             Progress::MarkingFailed(error) => warn!(%error, "could not update the Node; retrying"),
             Progress::Draining { cordoned } => {
@@ -57,10 +41,8 @@ impl Listener for Log {
                     warn!("draining without a cordon, so replacements may land on this node");
                 }
                 let deadline = decision.and_then(|decision| decision.deadline).map(display);
-                info!(
-                    kind = decision.map(|decision| decision.lead.kind.name()),
-                    deadline, "draining"
-                );
+                let kind = decision.map(|decision| decision.lead.kind.name());
+                info!(kind, deadline, "draining");
             }
             Progress::Drain(update) => self.drain(update),
             Progress::NodeDeleted { unfinished: false } => info!("the Node is gone; case closed"),
@@ -133,14 +115,8 @@ impl Log {
             }
             Update::Finished(report) => {
                 name_leftovers(report);
-                let Report { evicted, deleted, .. } = report;
-                info!(
-                    seconds = seconds(report),
-                    evicted,
-                    deleted,
-                    left = report.left.len(),
-                    "drained"
-                );
+                let (Report { evicted, deleted, .. }, left) = (report, report.left.len());
+                info!(seconds = seconds(report), evicted, deleted, left, "drained");
             }
         }
     }
@@ -161,16 +137,9 @@ fn case(news: &CaseChange, action: &str) {
             return info!(kind = event.kind.name(), id = event.id, why = %cause, "interruption over");
         }
     };
-    let Event { id, code, .. } = event;
-    let code = (!code.is_empty()).then_some(code);
-    info!(
-        kind = event.kind.name(),
-        code,
-        id,
-        deadline = event.deadline.map(display),
-        action,
-        "{message}"
-    );
+    let code = Some(&event.code).filter(|code| !code.is_empty());
+    let deadline = event.deadline.map(display);
+    info!(kind = event.kind.name(), code, id = event.id, deadline, action, "{message}");
 }
 
 fn message(message_id: &str, age: Option<Duration>, reading: &Reading) {
@@ -195,12 +164,8 @@ fn message(message_id: &str, age: Option<Duration>, reading: &Reading) {
 
 fn unfinished(report: &Report, message: &str) {
     name_leftovers(report);
-    warn!(
-        seconds = seconds(report),
-        evicted = report.evicted,
-        left = report.left.len(),
-        "{message}"
-    );
+    let (evicted, left) = (report.evicted, report.left.len());
+    warn!(seconds = seconds(report), evicted, left, "{message}");
 }
 
 fn name_leftovers(report: &Report) {
@@ -213,9 +178,12 @@ fn seconds(report: &Report) -> f64 {
     (report.elapsed.as_secs_f64() * 100.0).round() / 100.0
 }
 
-fn names(marks: &Marks) -> String {
+fn marked(marks: &Marks, message: &str) {
     let cordon = marks.cordon.then(|| "cordon".to_owned());
     let taints = marks.taints.iter().map(|taint| format!("taint {}", taint.key));
     let labels = marks.labels.keys().map(|key| format!("label {key}"));
-    cordon.into_iter().chain(taints).chain(labels).collect::<Vec<_>>().join(", ")
+    let names: Vec<_> = cordon.into_iter().chain(taints).chain(labels).collect();
+    if !names.is_empty() {
+        info!(marks = names.join(", "), "{message}");
+    }
 }

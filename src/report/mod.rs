@@ -32,10 +32,9 @@ use crate::util::outage::Outages;
 
 /// Hands progress to every channel.
 pub struct Reporter {
-    clock: Clock,
     pub outages: Outages,
     log: Log,
-    events: Option<Arc<Events>>,
+    events: Arc<Events>,
     metrics: Metrics,
     health: Health,
     notifier: Notifier,
@@ -44,20 +43,17 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(settings: &Settings) -> Result<Arc<Self>, SetupError> {
-        let metrics = Metrics::new(
-            if settings.queue.enabled { Channel::Queue } else { Channel::Imds },
-            Clock::System.now(),
-        );
+        let source = if settings.queue.enabled { Channel::Queue } else { Channel::Imds };
+        let metrics = Metrics::new(source, Clock::System.now());
         let notifier =
             Notifier::start(Target::all(settings)?, Clock::System, |name| metrics.webhook(name));
         let outages = Outages::default();
         Ok(Arc::new(Self {
-            clock: Clock::System,
             log: Log {
                 remark_on_daemon_sets: !settings.drain.ignore_daemon_sets,
                 dry_run: settings.dry_run,
             },
-            events: Events::new(settings, Clock::System, outages.clone()),
+            events: Arc::new(Events::new(settings, outages.clone())),
             outages,
             metrics,
             health: Health::new(),
@@ -68,17 +64,12 @@ impl Reporter {
 
     /// Starts the channels that write to the cluster.
     pub fn connected(&self, api: &Api) {
-        self.events.iter().for_each(|events| events.start(api.clone()));
+        self.events.start(api);
     }
 
     /// Gives what is still unsent a short time to get out.
     pub async fn flush(&self) {
-        let events = async {
-            if let Some(events) = &self.events {
-                events.flush().await;
-            }
-        };
-        tokio::join!(events, self.notifier.flush());
+        tokio::join!(self.events.flush(), self.notifier.flush());
     }
 
     /// Start-up is over, so the readiness probe may pass.
@@ -105,13 +96,13 @@ impl Reporter {
 impl Listener for Reporter {
     fn hear(&self, subject: Subject<'_>, progress: &Progress) {
         self.log.hear(subject, progress);
-        let (mut views, now) = (self.views(), self.clock.now());
+        let (mut views, now) = (self.views(), Clock::System.now());
         let view = subject.node_name.and_then(|name| views.get(name));
         self.metrics.hear(subject, progress, view, now);
         let notifications = views.hear(subject, progress, now);
-        notifications.iter().for_each(|notification| self.metrics.tell(notification));
-        self.events.iter().for_each(|events| events.hear(subject, progress, &notifications));
+        self.events.hear(subject, progress, &notifications);
         for notification in notifications {
+            self.metrics.tell(&notification);
             self.notifier.tell(notification);
         }
     }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::config::NotifyPhase;
 use crate::model::{Action, Channel, Event, Kind, Labels, Machine, PodName, Report};
 
 /// Each is told once for a case, and once more if a stronger signal changes the action.
@@ -65,50 +66,42 @@ pub struct Notification {
 }
 
 impl Notification {
-    /// Says that it is a test wherever a receiver may look, and names no real node or instance.
-    pub fn test_message(now: Timestamp) -> Self {
-        let description = "TEST from lifeboat doctor. No node is being interrupted.".into();
-        let event = Event::new("lifeboat-doctor-test".into(), Kind::Spot, Channel::Imds, now);
+    /// A drain that has just been called for, with nothing else known.
+    pub fn new(node_name: &str, event: Event, now: Timestamp) -> Self {
         Self {
-            moment: Moment::Summary,
+            moment: Moment::Noticed,
             time: now,
             opened: now,
-            node_name: "TEST-not-a-real-node".into(),
+            node_name: node_name.into(),
             labels: Labels::default(),
             provider_id: String::new(),
-            machine: Machine {
-                instance_id: "TEST-not-a-real-instance".into(),
-                ..Machine::default()
-            },
-            event: Event { description, ..event },
+            machine: Machine::default(),
             action: Action::Drain,
-            deadline: None,
-            outcome: Outcome::Drained,
+            deadline: event.deadline,
+            event,
+            outcome: Outcome::InProgress,
             pods: Vec::new(),
             report: None,
         }
     }
-}
 
-#[cfg(test)]
-impl Notification {
-    /// A spot notice with two minutes left, on an empty node.
-    pub fn example(moment: Moment) -> Self {
-        use crate::util::clock::at;
-        Self {
-            moment,
-            time: at(0),
-            opened: at(0),
-            node_name: "worker-7".into(),
-            labels: Labels::default(),
-            provider_id: "aws:///us-east-1a/i-0123456789abcdef0".into(),
-            machine: Machine { instance_id: "i-0123456789abcdef0".into(), ..Machine::default() },
-            event: Event::example(Kind::Spot, "spot-itn-example", Some(120)),
-            action: Action::Drain,
-            deadline: Some(at(120)),
-            outcome: Outcome::InProgress,
-            pods: Vec::new(),
-            report: None,
+    /// Says that it is a test wherever a receiver may look, and names no real node or instance.
+    pub fn test_message(now: Timestamp) -> Self {
+        let mut event = Event::new("lifeboat-doctor-test".into(), Kind::Spot, Channel::Imds, now);
+        event.description = "TEST from lifeboat doctor. No node is being interrupted.".into();
+        let mut test = Self::new("TEST-not-a-real-node", event, now);
+        test.machine.instance_id = "TEST-not-a-real-instance".into();
+        Self { moment: Moment::Summary, outcome: Outcome::Drained, ..test }
+    }
+
+    /// The moment as users know it. A summary has the phase that its outcome stands for.
+    pub fn phase(&self) -> NotifyPhase {
+        use Moment::*;
+        match (self.moment, self.outcome) {
+            (Noticed, _) | (Summary, Outcome::InProgress) => NotifyPhase::Noticed,
+            (Failed, _) | (Summary, Outcome::Late | Outcome::Incomplete) => NotifyPhase::Failed,
+            (Cancelled, _) | (Summary, Outcome::Cancelled) => NotifyPhase::Cancelled,
+            (Finished | Summary, _) => NotifyPhase::Finished,
         }
     }
 }

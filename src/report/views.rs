@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::notification::{Moment, Notification, Outcome};
 use crate::model::{
-    Action, CaseChange, CaseDecision, Cause, Labels, Machine, Node, PendingReason, Progress,
-    RecordedPhase, Report, Strength, Subject, Update,
+    Action, CaseChange, CaseDecision, Cause, Machine, Node, PendingReason, Progress, RecordedPhase,
+    Report, Strength, Subject, Update,
 };
 
 #[derive(Debug)]
@@ -53,10 +53,15 @@ impl CaseViews {
             return view
                 .tell(if expected { &[] } else { &[Moment::Cancelled, Moment::Summary] }, now);
         };
-        let view =
-            self.by_node.entry(name.into()).or_insert_with(|| CaseView::new(name, decision, now));
+        let view = self.by_node.entry(name.into()).or_insert_with(|| CaseView {
+            latest: Notification::new(name, decision.lead.clone(), now),
+            phase: subject.phase,
+            awaits_cordon_since: None,
+            told: BTreeSet::new(),
+            has_seen_node: false,
+        });
         view.update(subject, decision);
-        let awaits_cordon = decision.lead.kind.strength() > Strength::Advisory && !subject.cordoned;
+        let awaits_cordon = decision.strength() > Strength::Advisory && !subject.cordoned;
         view.awaits_cordon_since = view.awaits_cordon_since.or(Some(now)).filter(|_| awaits_cordon);
         let moments = view.follow(subject, progress);
         let notifications = view.tell(moments, now);
@@ -68,31 +73,6 @@ impl CaseViews {
 }
 
 impl CaseView {
-    fn new(name: &str, decision: &CaseDecision, now: Timestamp) -> Self {
-        let latest = Notification {
-            moment: Moment::Noticed,
-            time: now,
-            opened: now,
-            node_name: name.into(),
-            labels: Labels::default(),
-            provider_id: String::new(),
-            machine: Machine::default(),
-            event: decision.lead.clone(),
-            action: decision.action,
-            deadline: decision.deadline,
-            outcome: Outcome::InProgress,
-            pods: Vec::new(),
-            report: None,
-        };
-        Self {
-            latest,
-            phase: RecordedPhase::Noted,
-            awaits_cordon_since: None,
-            told: BTreeSet::new(),
-            has_seen_node: false,
-        }
-    }
-
     fn update(&mut self, subject: Subject<'_>, decision: &CaseDecision) {
         let latest = &mut self.latest;
         if decision.action > latest.action
@@ -125,15 +105,14 @@ impl CaseView {
         let latest = &mut self.latest;
         let (outcome, moments): (_, &[Moment]) = match progress {
             Progress::Reopened(phase) => {
+                let (outcome, told) = match (phase, latest.action) {
+                    (RecordedPhase::Drained, _) => (Outcome::Drained, DONE),
+                    (RecordedPhase::Cordoned, Action::Cordon) => (Outcome::Cordoned, DONE),
+                    _ => (latest.outcome, &[Moment::Noticed][..]),
+                };
                 // An earlier process has told of all that came before the recorded phase.
-                let done = *phase == RecordedPhase::Drained
-                    || (*phase == RecordedPhase::Cordoned && latest.action == Action::Cordon);
-                self.told.extend(if done { DONE } else { &[Moment::Noticed] });
-                match phase {
-                    RecordedPhase::Drained => (Outcome::Drained, &[]),
-                    _ if done => (Outcome::Cordoned, &[]),
-                    _ => (latest.outcome, &[]),
-                }
+                self.told.extend(told);
+                (outcome, &[])
             }
             Progress::Marked { .. } if latest.action == Action::Cordon && subject.cordoned => {
                 (Outcome::Cordoned, DONE)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::wording::{Draft, MONITOR_ERROR, Object, Severity};
+use super::wording::{Draft, MONITOR_ERROR, Object};
 use crate::util::clock::Saturating;
 
 /// For each lane. The Node lane holds the Events of a thousand nodes that go at once.
@@ -146,10 +146,10 @@ impl Backlog {
 
     fn enqueue(&mut self, entry: Entry) -> bool {
         let [nodes, pod_warnings, pods] = &mut self.lanes;
-        let lane = match (&entry.draft.object, entry.draft.severity) {
-            (Object::Node { .. }, _) => nodes,
-            (Object::Pod { .. }, Severity::Warning) => pod_warnings,
-            (Object::Pod { .. }, Severity::Normal) => pods,
+        let lane = match entry.draft.object {
+            Object::Node { .. } => nodes,
+            Object::Pod { .. } if entry.draft.is_warning() => pod_warnings,
+            Object::Pod { .. } => pods,
         };
         let has_room = lane.len() < CAPACITY;
         if has_room {

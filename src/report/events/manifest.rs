@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::backlog::Entry;
-use super::wording::{Draft, Object, Severity};
+use super::wording::{Draft, Object};
 use crate::model::Machine;
 
 const COMPONENT: &str = "aws-node-termination-handler";
 
 /// What all of one process's Events share.
+#[derive(Default)]
 pub struct Origin {
     pub host: String,
     /// In node mode, the latest that IMDS has said.
@@ -20,7 +20,7 @@ pub struct Origin {
 }
 
 pub fn event(entry: &Entry, origin: &Origin) -> Value {
-    let Draft { object, severity, reason, message } = &entry.draft;
+    let Draft { object, reason, message } = &entry.draft;
     let (name, namespace) = (object.name(), object.namespace());
     let involved = match object {
         Object::Pod { uid, .. } => {
@@ -38,43 +38,38 @@ pub fn event(entry: &Entry, origin: &Origin) -> Value {
         "kind": "Event",
         "metadata": {"name": entry.name(), "annotations": annotations(object, origin)},
         "involvedObject": involved,
-        "type": match severity { Severity::Normal => "Normal", Severity::Warning => "Warning" },
+        "type": if entry.draft.is_warning() { "Warning" } else { "Normal" },
         "reason": reason,
         "message": message,
         "source": {"component": COMPONENT, "host": origin.host},
         "reportingComponent": COMPONENT,
         "reportingInstance": origin.host,
-        "firstTimestamp": whole_seconds(entry.first),
-        "lastTimestamp": whole_seconds(entry.last),
+        "firstTimestamp": format!("{:.0}", entry.first),
+        "lastTimestamp": format!("{:.0}", entry.last),
         "count": entry.count,
     })
 }
 
 /// The patch that counts an Event's repeats.
 pub fn repeat(entry: &Entry) -> Value {
-    json!({"count": entry.count, "lastTimestamp": whole_seconds(entry.last)})
+    json!({"count": entry.count, "lastTimestamp": format!("{:.0}", entry.last)})
 }
 
 /// Later pairs win.
 fn annotations<'a>(object: &'a Object, origin: &'a Origin) -> BTreeMap<&'a str, &'a str> {
     let extras = origin.extras.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let account = |machine: &'a Machine| [("account-id", machine.account_id.as_str())].into_iter();
     match (object, &origin.own_machine) {
         (Object::Pod { node, labels, .. }, _) => {
             [("node", node.as_str())].into_iter().chain(labels.iter()).collect()
         }
         (Object::Node { .. }, Some(own)) => {
-            let always = [("account-id", own.account_id.as_str())];
-            always
-                .into_iter()
-                .chain(identity(own, &own.local_hostname))
-                .chain(details(own))
-                .chain(extras)
-                .collect()
+            let identity = identity(own, &own.local_hostname);
+            account(own).chain(identity).chain(details(own)).chain(extras).collect()
         }
         (Object::Node { name, machine, .. }, None) => {
-            let always = [("account-id", machine.account_id.as_str())];
             let known = details(machine).into_iter().filter(|(_, value)| !value.is_empty());
-            always.into_iter().chain(known).chain(extras).chain(identity(machine, name)).collect()
+            account(machine).chain(known).chain(extras).chain(identity(machine, name)).collect()
         }
     }
 }
@@ -96,8 +91,4 @@ fn details(machine: &Machine) -> [(&str, &str); 4] {
         ("public-hostname", &machine.public_hostname),
         ("public-ipv4", &machine.public_ip),
     ]
-}
-
-fn whole_seconds(time: Timestamp) -> String {
-    format!("{time:.0}")
 }

@@ -11,13 +11,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use self::backlog::{Backlog, Entry};
 use self::manifest::Origin;
-use self::wording::{Draft, Severity};
+use self::wording::Draft;
 use super::notification::Notification;
 use crate::config::Settings;
 use crate::k8s::{Api, ApiError};
@@ -37,8 +38,9 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 const REMEDY: &str = "grant create and patch on events to Lifeboat's ServiceAccount";
 
 pub struct Events {
-    clock: Clock,
     outages: Outages,
+    /// Nothing is written in a dry run.
+    dry_run: bool,
     /// Otherwise only Warnings are written.
     every_step: bool,
     state: Mutex<State>,
@@ -46,6 +48,7 @@ pub struct Events {
     flushed: Notify,
 }
 
+#[derive(Default)]
 struct State {
     origin: Origin,
     backlog: Backlog,
@@ -56,46 +59,41 @@ struct State {
 }
 
 impl Events {
-    /// Nothing in a dry run.
-    pub fn new(settings: &Settings, clock: Clock, outages: Outages) -> Option<Arc<Self>> {
-        (!settings.dry_run).then(|| {
-            let origin = Origin {
-                host: settings.node_name.clone(),
-                own_machine: (!settings.queue.enabled).then(Default::default),
-                extras: settings.events.annotations.clone(),
-            };
-            let state = State {
-                origin,
-                backlog: Backlog::default(),
-                failures_told: BTreeMap::new(),
-                started: false,
-                flushing: false,
-                has_overflowed: false,
-            };
-            Arc::new(Self {
-                clock,
-                outages,
-                every_step: settings.events.enabled,
-                state: Mutex::new(state),
-                more_to_do: Notify::new(),
-                flushed: Notify::new(),
-            })
-        })
+    pub fn new(settings: &Settings, outages: Outages) -> Self {
+        let origin = Origin {
+            host: settings.node_name.clone(),
+            own_machine: (!settings.queue.enabled).then(Default::default),
+            extras: settings.events.annotations.clone(),
+        };
+        Self {
+            outages,
+            dry_run: settings.dry_run,
+            every_step: settings.events.enabled,
+            state: Mutex::new(State { origin, ..State::default() }),
+            more_to_do: Notify::new(),
+            flushed: Notify::new(),
+        }
     }
 
-    pub fn start(self: &Arc<Self>, api: Api) {
+    pub fn start(self: &Arc<Self>, api: &Api) {
+        if self.dry_run {
+            return;
+        }
         self.state().started = true;
-        task::spawn("writing Events", self.clone().write_all(api));
+        task::spawn("writing Events", self.clone().write_all(api.clone()));
         task::spawn("counting failed polls", self.clone().follow_failed_polls());
     }
 
     pub fn hear(&self, subject: Subject<'_>, progress: &Progress, notifications: &[Notification]) {
+        if self.dry_run {
+            return;
+        }
         if let (Some(own), Some(machine)) = (&mut self.state().origin.own_machine, subject.machine)
         {
             own.clone_from(machine);
         }
         let drafts = wording::drafts(subject, progress, notifications).into_iter();
-        let wanted = drafts.filter(|draft| self.every_step || draft.severity == Severity::Warning);
+        let wanted = drafts.filter(|draft| self.every_step || draft.is_warning());
         wanted.for_each(|draft| self.add(draft));
     }
 
@@ -114,7 +112,7 @@ impl Events {
 
     fn add(&self, draft: Draft) {
         let mut state = self.state();
-        if state.backlog.add(draft, self.clock.now()) {
+        if state.backlog.add(draft, Timestamp::now()) {
             self.more_to_do.notify_one();
         } else if !std::mem::replace(&mut state.has_overflowed, true) {
             warn!("too many Kubernetes Events are waiting; dropping some");
@@ -147,12 +145,17 @@ impl Events {
         let (mut pace, mut backoff) = (RateLimiter::new(Some(RATE)), Backoff::default());
         let mut logged_statuses = BTreeSet::new();
         loop {
-            let mut entry = self.next(&pace).await;
-            pace.spend(self.clock.now());
+            if !self.state().flushing
+                && let Some(turn) = pace.blocked_until(Timestamp::now())
+            {
+                Clock::System.sleep_until(Some(turn)).await;
+            }
+            let mut entry = self.next().await;
+            pace.spend(Timestamp::now());
             match self.write(&api, &mut entry).await {
                 Ok(()) => {
                     backoff.reset();
-                    self.state().backlog.written(entry, self.clock.now());
+                    self.state().backlog.written(entry, Timestamp::now());
                 }
                 Err(error) => {
                     if logged_statuses.insert(error.code()) {
@@ -160,39 +163,31 @@ impl Events {
                         warn!(%error, remedy, "could not write a Kubernetes Event");
                     }
                     if matches!(error.code(), None | Some(401 | 429 | 500..)) {
-                        self.state().backlog.retry(entry, self.clock.now());
+                        self.state().backlog.retry(entry, Timestamp::now());
                         sleep(backoff.fail(error.retry_after())).await;
                     } else {
-                        self.state().backlog.refused(entry, self.clock.now());
+                        self.state().backlog.refused(entry, Timestamp::now());
                     }
                 }
             }
         }
     }
 
-    async fn next(&self, pace: &RateLimiter) -> Entry {
+    async fn next(&self) -> Entry {
         loop {
-            let now = self.clock.now();
-            let (paced, wake) = {
+            let wake = {
                 let State { backlog, flushing, .. } = &mut *self.state();
-                let paced = pace.blocked_until(now).filter(|_| !*flushing);
-                let due_by = if *flushing { jiff::Timestamp::MAX } else { now };
-                if paced.is_none()
-                    && let Some(entry) = backlog.take(due_by)
-                {
+                let due_by = if *flushing { Timestamp::MAX } else { Timestamp::now() };
+                if let Some(entry) = backlog.take(due_by) {
                     return entry;
                 }
                 if *flushing {
                     self.flushed.notify_one();
                 }
-                (paced, backlog.next_due())
+                backlog.next_due()
             };
-            if paced.is_some() {
-                self.clock.sleep_until(paced).await;
-                continue;
-            }
             tokio::select! {
-                () = self.clock.sleep_until(wake) => {}
+                () = Clock::System.sleep_until(wake) => {}
                 () = self.more_to_do.notified() => if !self.state().flushing { sleep(HEAD_START).await },
             }
         }

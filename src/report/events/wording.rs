@@ -10,15 +10,16 @@ use crate::model::{
     PodName, Progress, RecordedPhase, Report, Subject, Update,
 };
 use crate::report::notification::{Moment, Notification, Outcome};
+use crate::report::notify::list;
 use crate::report::views::fill_gaps;
 
 const NAMED_PODS: usize = 5;
+const LAST_CALL: &str = "LastCall";
 pub const MONITOR_ERROR: &str = "MonitorError";
 
 #[derive(Clone, Debug)]
 pub struct Draft {
     pub object: Object,
-    pub severity: Severity,
     pub reason: &'static str,
     pub message: String,
 }
@@ -29,13 +30,11 @@ pub enum Object {
     Pod { name: PodName, uid: String, node: String, labels: Labels },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Severity {
-    Normal,
-    Warning,
-}
-
 impl Draft {
+    pub fn is_warning(&self) -> bool {
+        self.reason.ends_with("Error") || self.reason == LAST_CALL
+    }
+
     /// The same for an Event and its repeats.
     pub fn key(&self) -> u64 {
         let (Object::Node { uid, .. } | Object::Pod { uid, .. }) = &self.object;
@@ -61,7 +60,8 @@ impl Object {
     }
 }
 
-type Words = (Severity, &'static str, String);
+/// A reason and a message.
+type Words = (&'static str, String);
 
 pub fn drafts(
     subject: Subject<'_>,
@@ -71,19 +71,20 @@ pub fn drafts(
     let Some(name) = subject.node_name else { return Vec::new() };
     let outcomes =
         notifications.iter().flat_map(|notification| of_outcome(notification, subject.decision));
-    let on_node = of_step(subject, progress).into_iter().chain(outcomes).map(|words| {
-        let mut machine = Box::new(subject.machine.cloned().unwrap_or_default());
-        subject.node.inspect(|node| fill_gaps(&mut machine, node));
-        let uid = subject.node.map(|node| node.uid.clone()).unwrap_or_default();
-        draft(Object::Node { name: name.into(), uid, machine }, words)
-    });
+    let on_node =
+        of_step(subject, progress).into_iter().chain(outcomes).map(|(reason, message)| {
+            let mut machine = Box::new(subject.machine.cloned().unwrap_or_default());
+            subject.node.inspect(|node| fill_gaps(&mut machine, node));
+            let uid = subject.node.map(|node| node.uid.clone()).unwrap_or_default();
+            Draft { object: Object::Node { name: name.into(), uid, machine }, reason, message }
+        });
     on_node.chain(on_pods(name, progress)).collect()
 }
 
 pub fn monitor_error(node: &str, monitor: &str) -> Draft {
     let object = Object::Node { name: node.into(), uid: String::new(), machine: Box::default() };
     let message = format!("There was a problem monitoring for events in monitor '{monitor}'");
-    draft(object, (Severity::Warning, MONITOR_ERROR, message))
+    Draft { object, reason: MONITOR_ERROR, message }
 }
 
 fn of_step(subject: Subject<'_>, progress: &Progress) -> Option<Words> {
@@ -124,41 +125,37 @@ fn of_outcome(notification: &Notification, decision: Option<&CaseDecision>) -> V
     let has_hook =
         decision.is_some_and(|decision| decision.events.iter().any(Event::awaits_completion));
     let last_step = (notification.event.source == Channel::Queue && !has_hook).then(post_drain);
-    let steps = match (notification.moment, notification.outcome) {
-        (Moment::Finished, Outcome::Cordoned) => [
-            pre_drain(&notification.event),
-            Some(normal("Cordon", "Node successfully cordoned")),
-            last_step,
-        ],
-        (Moment::Finished, _) => [
-            None,
-            Some(normal("CordonAndDrain", "Node successfully cordoned and drained")),
-            last_step,
-        ],
-        (Moment::Failed, _) if notification.action == Action::Cordon => {
-            return vec![cordon_error("time is running out")];
+    let steps = match (notification.moment, notification.outcome, notification.action) {
+        (Moment::Finished, Outcome::Cordoned, _) => {
+            let cordon = normal("Cordon", "Node successfully cordoned");
+            vec![pre_drain(&notification.event), Some(cordon), last_step]
         }
-        (Moment::Failed, _) => return vec![drain_error(leftovers(notification.report.as_ref()))],
-        _ => return Vec::new(),
+        (Moment::Finished, ..) => {
+            let drain = normal("CordonAndDrain", "Node successfully cordoned and drained");
+            vec![Some(drain), last_step]
+        }
+        (Moment::Failed, _, Action::Cordon) => vec![Some(cordon_error("time is running out"))],
+        (Moment::Failed, ..) => vec![Some(drain_error(leftovers(notification.report.as_ref())))],
+        _ => Vec::new(),
     };
     steps.into_iter().flatten().collect()
 }
 
 fn on_pods(node: &str, progress: &Progress) -> Vec<Draft> {
-    let on = |pod: &Pod, words| {
+    let on = |pod: &Pod, reason, message| {
         let (name, uid, labels) = (pod.name.clone(), pod.uid.clone(), pod.labels.clone());
-        draft(Object::Pod { name, uid, node: node.into(), labels }, words)
+        Draft { object: Object::Pod { name, uid, node: node.into(), labels }, reason, message }
     };
     match progress {
         Progress::Drain(Update::Began(pods)) => {
             let message = format!("Pod evicted due to node drain (node {node})");
-            pods.iter().map(|(pod, _)| on(pod, normal("PodEviction", &message))).collect()
+            pods.iter().map(|(pod, _)| on(pod, "PodEviction", message.clone())).collect()
         }
         Progress::Drain(Update::Deleted(pod, grace)) => {
             let message = format!(
                 "Pod deleted with {grace} s to stop: it could not be evicted, and node {node} is about to go"
             );
-            vec![on(pod, (Severity::Warning, "LastCall", message))]
+            vec![on(pod, LAST_CALL, message)]
         }
         _ => Vec::new(),
     }
@@ -176,13 +173,11 @@ fn interruption(kind: Kind) -> &'static str {
 }
 
 fn leftovers(report: Option<&Report>) -> String {
-    let left = report.map(|report| report.left.as_slice()).unwrap_or_default();
-    let named = left.iter().take(NAMED_PODS).map(|(pod, stay)| format!("{pod} ({stay})"));
-    let more = (left.len() > NAMED_PODS).then(|| format!("and {} more", left.len() - NAMED_PODS));
-    match named.chain(more).collect::<Vec<_>>().join(", ") {
-        pods if pods.is_empty() => "the drain has not finished".into(),
-        pods => format!("pods remain: {pods}"),
-    }
+    let Some(Report { left, .. }) = report.filter(|report| !report.left.is_empty()) else {
+        return "the drain has not finished".into();
+    };
+    let pods = left.iter().map(|(pod, stay)| format!("{pod} ({stay})"));
+    format!("pods remain: {}", list(pods, NAMED_PODS, ", "))
 }
 
 fn pre_drain(event: &Event) -> Option<Words> {
@@ -211,13 +206,9 @@ fn drain_error(cause: impl Display) -> Words {
 }
 
 fn normal(reason: &'static str, message: &str) -> Words {
-    (Severity::Normal, reason, message.into())
+    (reason, message.into())
 }
 
 fn problem(reason: &'static str, doing: &str, cause: impl Display) -> Words {
-    (Severity::Warning, reason, format!("There was a problem {doing}: {cause}"))
-}
-
-fn draft(object: Object, (severity, reason, message): Words) -> Draft {
-    Draft { object, severity, reason, message }
+    (reason, format!("There was a problem {doing}: {cause}"))
 }

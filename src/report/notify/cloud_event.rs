@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::note::{LONGEST_TEXT, fullest};
-use crate::report::notification::{Moment, Notification};
+use crate::report::notification::Notification;
 use crate::util::text::clip;
 
 /// Every intermediary must forward an event of this size.
@@ -12,13 +12,7 @@ const LARGEST: usize = 64 * 1024;
 
 pub fn body(notification: &Notification, dry_run: bool) -> String {
     let Notification { node_name, time, machine, event, report, .. } = notification;
-    let phase = match notification.moment {
-        Moment::Noticed => "noticed",
-        Moment::Finished | Moment::Summary => "finished",
-        Moment::Failed => "failed",
-        Moment::Cancelled => "cancelled",
-    };
-    let action = notification.action.name();
+    let (phase, action) = (notification.phase().name(), notification.action.name());
     let id = Sha256::digest(format!("{node_name} {} {action} {phase} {time}", event.id));
     let id = format!("{id:.32x}");
     let text = |text: &str| clip(text, LONGEST_TEXT);

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+pub use note::list;
 pub use target::{SetupError, Target};
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
@@ -92,9 +93,8 @@ impl Notifier {
             let (pending, overflowing) = Default::default();
             let destination = Arc::new(Destination { target, observer, pending, overflowing });
             let (sender, queue) = mpsc::channel(QUEUE_LENGTH);
-            let webhook_sender =
-                WebhookSender::new(destination.clone(), queue, closing.subscribe(), clock);
-            senders.spawn("posting notifications", webhook_sender.run());
+            let posting = WebhookSender::new(destination.clone(), closing.subscribe(), clock);
+            senders.spawn("posting notifications", posting.run(queue));
             (destination, sender)
         };
         let queues = targets.into_iter().map(start).collect();
@@ -104,18 +104,15 @@ impl Notifier {
     /// Never waits.
     pub fn tell(&self, notification: Notification) {
         let notification = Arc::new(notification);
-        for (destination, queue) in
-            self.queues.iter().filter(|(to, _)| to.target.wants(&notification))
-        {
+        let wanting = self.queues.iter().filter(|(to, _)| to.target.wants(&notification));
+        for (destination, queue) in wanting {
             destination.pending.fetch_add(1, Ordering::Relaxed);
             if queue.try_send(notification.clone()).is_err() {
                 destination.pending.fetch_sub(1, Ordering::Relaxed);
                 destination.record(Delivery::Dropped);
                 if !destination.overflowing.swap(true, Ordering::Relaxed) {
-                    warn!(
-                        receiver = destination.target.name,
-                        "too many notifications wait; dropping new ones"
-                    );
+                    let receiver = &destination.target.name;
+                    warn!(receiver, "too many notifications wait; dropping new ones");
                 }
             }
         }
@@ -131,10 +128,8 @@ impl Notifier {
         for (destination, _) in &self.queues {
             let count = destination.pending.swap(0, Ordering::Relaxed);
             if count > 0 {
-                warn!(
-                    receiver = destination.target.name,
-                    count, "stopping with notifications unsent"
-                );
+                let receiver = &destination.target.name;
+                warn!(receiver, count, "stopping with notifications unsent");
                 (0..count).for_each(|_| destination.record(Delivery::Dropped));
             }
         }

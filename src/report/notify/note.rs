@@ -26,44 +26,17 @@ pub struct Note {
     pub tone: Tone,
 }
 
-/// Where a node stands, in the order of a digest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
-    Incomplete,
-    Late,
-    Draining,
-    Cordoning,
-    LeftAlone,
-    Cordoned,
-    Drained,
-    Cancelled,
-}
-
-impl Standing {
-    fn of(notification: &Notification) -> Self {
-        match (notification.outcome, notification.action) {
-            (Outcome::Incomplete, _) => Self::Incomplete,
-            (Outcome::Late, _) => Self::Late,
-            (Outcome::InProgress, Action::Drain) => Self::Draining,
-            (Outcome::InProgress, Action::Cordon) => Self::Cordoning,
-            (Outcome::InProgress, _) => Self::LeftAlone,
-            (Outcome::Cordoned, _) => Self::Cordoned,
-            (Outcome::Drained, _) => Self::Drained,
-            (Outcome::Cancelled, _) => Self::Cancelled,
-        }
-    }
-
-    fn words(self) -> (&'static str, Tone) {
-        match self {
-            Self::Incomplete => ("not fully drained", Tone::Bad),
-            Self::Late => ("late in draining", Tone::Bad),
-            Self::Draining => ("to be drained", Tone::Warning),
-            Self::Cordoning => ("to be cordoned", Tone::Warning),
-            Self::LeftAlone => ("left as is", Tone::Warning),
-            Self::Cordoned => ("cordoned", Tone::Good),
-            Self::Drained => ("drained", Tone::Good),
-            Self::Cancelled => ("no longer interrupted", Tone::Good),
-        }
+/// Where a node stands: its place in a digest, the words for it, and their tone.
+fn standing(notification: &Notification) -> (u8, &'static str, Tone) {
+    match (notification.outcome, notification.action) {
+        (Outcome::Incomplete, _) => (0, "not fully drained", Tone::Bad),
+        (Outcome::Late, _) => (1, "late in draining", Tone::Bad),
+        (Outcome::InProgress, Action::Drain) => (2, "to be drained", Tone::Warning),
+        (Outcome::InProgress, Action::Cordon) => (3, "to be cordoned", Tone::Warning),
+        (Outcome::InProgress, _) => (4, "left as is", Tone::Warning),
+        (Outcome::Cordoned, _) => (5, "cordoned", Tone::Good),
+        (Outcome::Drained, _) => (6, "drained", Tone::Good),
+        (Outcome::Cancelled, _) => (7, "no longer interrupted", Tone::Good),
     }
 }
 
@@ -84,11 +57,10 @@ impl Note {
 
     fn single(notification: &Notification, now: Timestamp, most: usize) -> Self {
         let Notification { machine, event, .. } = notification;
-        let standing = Standing::of(notification);
-        let (words, tone) = standing.words();
+        let (_, words, tone) = standing(notification);
         let node = clip(&notification.node_name, LONGEST_TEXT);
         let mut lines = Vec::new();
-        if standing != Standing::Cancelled {
+        if notification.outcome != Outcome::Cancelled {
             lines.push(match notification.deadline {
                 Some(deadline) => format!("Deadline: {}", countdown(deadline, now)),
                 None => "Deadline: none".into(),
@@ -110,14 +82,15 @@ impl Note {
         let (mut kinds, mut groups) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, Vec<_>>::new());
         for notification in nodes {
             *kinds.entry(notification.event.kind).or_default() += 1;
-            groups.entry(Standing::of(notification)).or_default().push(*notification);
+            groups.entry(standing(notification)).or_default().push(*notification);
         }
-        let open = groups.range(..Standing::Drained).flat_map(|(_, group)| group);
+        let open =
+            nodes.iter().filter(|it| !matches!(it.outcome, Outcome::Drained | Outcome::Cancelled));
         let earliest = open.filter_map(|notification| notification.deadline).min();
         let mut lines = Vec::from_iter(
             earliest.map(|time| format!("Earliest deadline: {}", countdown(time, now))),
         );
-        for (standing, group) in &groups {
+        for ((_, words, _), group) in &groups {
             let names = group.iter().map(|notification| {
                 let name = clip(&notification.node_name, LONGEST_TEXT);
                 match notification.report.as_ref().map(|report| report.left.len()) {
@@ -125,16 +98,12 @@ impl Note {
                     _ => name,
                 }
             });
-            lines.push(format!(
-                "{} {}: {}",
-                count(group.len(), "node"),
-                standing.words().0,
-                list(names, most, ", ")
-            ));
+            let nodes = count(group.len(), "node");
+            lines.push(format!("{nodes} {words}: {}", list(names, most, ", ")));
         }
         let kinds: Vec<_> =
             kinds.iter().map(|(kind, nodes)| format!("{} ({nodes})", cause(*kind))).collect();
-        let tone = groups.keys().map(|standing| standing.words().1).max().unwrap_or(Tone::Good);
+        let tone = groups.keys().map(|(.., tone)| *tone).max().unwrap_or(Tone::Good);
         Self { title: format!("{}: {}", count(nodes.len(), "node"), kinds.join(", ")), lines, tone }
     }
 }
@@ -153,13 +122,9 @@ fn pods(notification: &Notification, most: usize) -> Vec<String> {
             _ => format!("Pods: {tally}"),
         }];
     }
-    let left = report.left.iter().map(|(pod, stay)| {
-        format!(
-            "{} ({})",
-            clip(&pod.to_string(), LONGEST_TEXT),
-            clip(&stay.to_string(), LONGEST_TEXT)
-        )
-    });
+    let short = |text: String| clip(&text, LONGEST_TEXT);
+    let left = (report.left.iter())
+        .map(|(pod, stay)| format!("{} ({})", short(pod.to_string()), short(stay.to_string())));
     let still_there = count(report.left.len(), "pod");
     vec![
         format!("Pods: {tally}"),
@@ -191,7 +156,8 @@ fn span(span: SignedDuration) -> String {
     format!("{:#}", SignedDuration::from_secs(span.as_secs_f64().round() as i64))
 }
 
-fn list(items: impl ExactSizeIterator<Item = String>, most: usize, separator: &str) -> String {
+/// Names up to `most`, and counts the rest.
+pub fn list(items: impl ExactSizeIterator<Item = String>, most: usize, separator: &str) -> String {
     let more = items.len().saturating_sub(most);
     let more = (more > 0).then(|| format!("and {more} more"));
     items.take(most).chain(more).collect::<Vec<_>>().join(separator)

@@ -25,13 +25,11 @@ pub struct SetupError {
 
 pub struct Target {
     pub name: String,
-    moments: Vec<Moment>,
-    /// `None` for all.
-    kinds: Option<Vec<Kind>>,
+    /// NTH's webhook has none, and gets every summary.
+    interests: Option<(Vec<NotifyPhase>, Vec<Kind>)>,
     style: Style,
     dry_run: bool,
-    /// The answers after which nothing more may be posted.
-    final_statuses: &'static [u16],
+    is_discord: bool,
     pub(super) wire: Box<dyn Wire>,
 }
 
@@ -39,15 +37,6 @@ enum Style {
     Chat(Chat),
     CloudEvent,
     Template(Box<Template>),
-}
-
-impl Style {
-    fn template(&self) -> &str {
-        match self {
-            Self::Template(template) => template.text(),
-            Self::Chat(_) | Self::CloudEvent => "",
-        }
-    }
 }
 
 impl Target {
@@ -66,25 +55,16 @@ impl Target {
 
     fn webhook(settings: &WebhookSettings, dry_run: bool) -> Result<Option<Self>, String> {
         let Some(url) = &settings.url else { return Ok(None) };
-        let headers = settings.headers.expose();
-        let style = template(
-            &settings.template,
-            settings.template_file.as_deref(),
-            headers,
-            url.expose(),
-            dry_run,
-        )?;
-        let wire =
-            Http::new(url.expose().clone(), headers, settings.proxy.clone(), style.template())?;
-        Ok(Some(Self {
+        let as_listed = NotifySettings {
             name: WEBHOOK_NAME.into(),
-            moments: vec![Moment::Summary],
-            kinds: None,
-            final_statuses: final_statuses(&style, url.expose()),
-            style,
-            dry_run,
-            wire: Box::new(wire),
-        }))
+            template: Some(settings.template.clone()),
+            template_file: settings.template_file.clone(),
+            proxy: settings.proxy.clone(),
+            ..NotifySettings::default()
+        };
+        let (url, headers) = (url.expose().clone(), settings.headers.expose());
+        let target = Self::new(&as_listed, NotifyFormat::Template, url, headers, dry_run)?;
+        Ok(Some(Self { interests: None, ..target }))
     }
 
     pub(super) fn listed(settings: &NotifySettings, dry_run: bool) -> Result<Self, String> {
@@ -100,22 +80,33 @@ impl Target {
                 if format == NotifyFormat::CloudEvents { "cloudevents+json" } else { "json" };
             headers.insert("content-type".into(), format!("application/{subtype}"));
         }
+        Self::new(settings, format, url, &headers, dry_run)
+    }
+
+    fn new(
+        settings: &NotifySettings,
+        format: NotifyFormat,
+        url: Url,
+        headers: &Pairs,
+        dry_run: bool,
+    ) -> Result<Self, String> {
+        let chat = chat_at(&url);
         let style = match format {
             NotifyFormat::Slack => Style::Chat(Chat::Slack),
             NotifyFormat::Teams => Style::Chat(Chat::Teams),
             NotifyFormat::Discord => Style::Chat(Chat::Discord),
             NotifyFormat::CloudEvents => Style::CloudEvent,
             NotifyFormat::Template => {
-                let text = settings.template.as_deref().unwrap_or_default();
-                template(text, settings.template_file.as_deref(), &headers, &url, dry_run)?
+                let template = template(settings, headers)?.for_chat(chat).in_dry_run(dry_run);
+                Style::Template(Box::new(template))
             }
         };
+        let text = if let Style::Template(template) = &style { template.text() } else { "" };
         Ok(Self {
             name: settings.name.clone(),
-            moments: settings.phases.iter().map(|phase| moment(*phase)).collect(),
-            kinds: Some(settings.kinds.clone()),
-            final_statuses: final_statuses(&style, &url),
-            wire: Box::new(Http::new(url, &headers, settings.proxy.clone(), style.template())?),
+            interests: Some((settings.phases.clone(), settings.kinds.clone())),
+            is_discord: format == NotifyFormat::Discord || chat == Some(template::Chat::Discord),
+            wire: Box::new(Http::new(url, headers, settings.proxy.clone(), text)?),
             style,
             dry_run,
         })
@@ -128,16 +119,24 @@ impl Target {
     }
 
     pub(super) fn wants(&self, notification: &Notification) -> bool {
-        self.moments.contains(&notification.moment)
-            && self.kinds.as_ref().is_none_or(|kinds| kinds.contains(&notification.event.kind))
+        let is_summary = notification.moment == Moment::Summary;
+        let Some((phases, kinds)) = &self.interests else { return is_summary };
+        !is_summary
+            && phases.contains(&notification.phase())
+            && kinds.contains(&notification.event.kind)
     }
 
     pub(super) fn is_chat(&self) -> bool {
         matches!(self.style, Style::Chat(_))
     }
 
+    /// Discord bans a sender that keeps posting to a webhook that was deleted, and CloudEvents has
+    /// 410 for a receiver that is retired.
     pub(super) fn is_gone_after(&self, status: u16) -> bool {
-        self.final_statuses.contains(&status)
+        if self.is_discord {
+            return matches!(status, 401 | 404);
+        }
+        status == 410 && matches!(self.style, Style::CloudEvent)
     }
 
     /// Only a chat is given more than one notification.
@@ -159,25 +158,6 @@ impl Target {
     }
 }
 
-/// Discord bans a sender that keeps posting to a webhook that was deleted, and CloudEvents has 410
-/// for a receiver that is retired.
-fn final_statuses(style: &Style, url: &Url) -> &'static [u16] {
-    match (style, chat_at(url)) {
-        (Style::Chat(Chat::Discord), _) | (_, Some(template::Chat::Discord)) => &[401, 404],
-        (Style::CloudEvent, _) => &[410],
-        _ => &[],
-    }
-}
-
-fn moment(phase: NotifyPhase) -> Moment {
-    match phase {
-        NotifyPhase::Noticed => Moment::Noticed,
-        NotifyPhase::Finished => Moment::Finished,
-        NotifyPhase::Failed => Moment::Failed,
-        NotifyPhase::Cancelled => Moment::Cancelled,
-    }
-}
-
 fn url(settings: &NotifySettings) -> Result<config::Secret<Url>, String> {
     let (origin, text) = match (&settings.url, &settings.url_file, &settings.url_env) {
         (Some(url), ..) => return Ok(url.clone()),
@@ -191,24 +171,13 @@ fn url(settings: &NotifySettings) -> Result<config::Secret<Url>, String> {
     text.and_then(|text| config::secret_url(&text)).map_err(|cause| format!("{origin}: {cause}"))
 }
 
-fn template(
-    text: &str,
-    file: Option<&Path>,
-    headers: &Pairs,
-    url: &Url,
-    dry_run: bool,
-) -> Result<Style, String> {
-    let origin = file.map_or("template".into(), |path| format!("template_file {path:?}"));
-    file.map_or_else(|| Ok(text.into()), read)
-        .and_then(|text| {
-            Template::compile(&text, content_type(headers)).map_err(|error| error.to_string())
-        })
-        .map(|template| match chat_at(url) {
-            Some(chat) => template.for_chat(chat),
-            None => template,
-        })
-        .map(|template| Style::Template(Box::new(template.in_dry_run(dry_run))))
-        .map_err(|cause| format!("{origin}: {cause}"))
+fn template(settings: &NotifySettings, headers: &Pairs) -> Result<Template, String> {
+    let (origin, text) = match &settings.template_file {
+        Some(path) => (format!("template_file {path:?}"), read(path)),
+        None => ("template".into(), Ok(settings.template.clone().unwrap_or_default())),
+    };
+    let text = text.map_err(|cause| format!("{origin}: {cause}"))?;
+    Template::compile(&text, content_type(headers)).map_err(|cause| format!("{origin}: {cause}"))
 }
 
 /// A template does not say whom it is for, but these services are known by their hosts.

@@ -8,7 +8,7 @@ use super::wire::{Failure, Wire, retry_after};
 use super::*;
 use crate::config::NotifyFormat::{self, CloudEvents, Discord, Slack, Teams};
 use crate::config::{NotifyPhase, NotifySettings, Secret, Settings};
-use crate::model::{Kind, PendingReason, PodName, Report};
+use crate::model::{Event, Kind, PendingReason, PodName, Report};
 use crate::report::notification::{Moment, Outcome};
 use crate::util::clock::at;
 
@@ -21,6 +21,16 @@ fn settings(format: NotifyFormat, url: &str) -> NotifySettings {
 
 fn target(format: NotifyFormat) -> Target {
     Target::listed(&settings(format, "http://127.0.0.1/"), false).unwrap()
+}
+
+impl Notification {
+    /// A spot notice with two minutes left, on an empty node.
+    fn example(moment: Moment) -> Self {
+        let event = Event::example(Kind::Spot, "spot-itn-example", Some(120));
+        let mut example = Self::new("worker-7", event, at(0));
+        example.machine.instance_id = "i-0123456789abcdef0".into();
+        Self { moment, ..example }
+    }
 }
 
 fn noticed(node: impl ToString) -> Notification {

@@ -33,7 +33,6 @@ const STALE: Duration = Duration::from_secs(3600);
 
 pub struct WebhookSender {
     destination: Arc<Destination>,
-    queue: mpsc::Receiver<Arc<Notification>>,
     closing: watch::Receiver<bool>,
     clock: Clock,
     /// No request goes sooner.
@@ -47,35 +46,31 @@ pub struct WebhookSender {
 impl WebhookSender {
     pub fn new(
         destination: Arc<Destination>,
-        queue: mpsc::Receiver<Arc<Notification>>,
         closing: watch::Receiver<bool>,
         clock: Clock,
     ) -> Self {
         let now = Instant::now();
-        Self { destination, queue, closing, clock, next_request: now, rested: now, refusal: None }
+        Self { destination, closing, clock, next_request: now, rested: now, refusal: None }
     }
 
-    pub async fn run(mut self) {
-        while let Some(first) = self.next().await {
+    pub async fn run(mut self, mut queue: mpsc::Receiver<Arc<Notification>>) {
+        loop {
+            let first = tokio::select! {
+                biased;
+                Some(notification) = queue.recv() => notification,
+                _ = self.closing.wait_for(|closing| *closing) => return,
+            };
             let mut batch = vec![first];
-            if self.destination.target.is_chat() && self.wait_for_turn().await <= self.queue.len() {
-                batch.extend(std::iter::from_fn(|| self.queue.try_recv().ok()));
+            if self.destination.target.is_chat() && self.wait_for_turn().await <= queue.len() {
+                batch.extend(std::iter::from_fn(|| queue.try_recv().ok()));
             }
             if let Some(delivery) = self.deliver(&batch).await {
                 self.destination.record(delivery);
             }
             self.destination.pending.fetch_sub(batch.len(), Ordering::Relaxed);
-            if self.queue.is_empty() {
+            if queue.is_empty() {
                 self.destination.overflowing.store(false, Ordering::Relaxed);
             }
-        }
-    }
-
-    async fn next(&mut self) -> Option<Arc<Notification>> {
-        tokio::select! {
-            biased;
-            notification = self.queue.recv() => notification,
-            _ = self.closing.wait_for(|closing| *closing) => None,
         }
     }
 

@@ -7,8 +7,8 @@ use gotmpl::Value;
 use jiff::Timestamp;
 
 use super::time::Time;
-use crate::model::{Channel, Kind, Report};
-use crate::report::notification::{Moment, Notification, Outcome};
+use crate::model::{Channel, Kind, Machine, Report};
+use crate::report::notification::{Notification, Outcome};
 
 pub type Map = BTreeMap<Arc<str>, Value>;
 
@@ -19,22 +19,25 @@ pub enum Chat {
     Discord,
 }
 
-/// Each field of `.NodeMetadata`, and its key in JSON.
-const METADATA_KEYS: [(&str, &str); 10] = [
-    ("AccountId", "accountId"),
-    ("AvailabilityZone", "availabilityZone"),
-    ("InstanceID", "instanceId"),
-    ("InstanceLifeCycle", "instanceLifeCycle"),
-    ("InstanceType", "instanceType"),
-    ("LocalHostname", "localHostname"),
-    ("LocalIP", "privateIp"),
-    ("PublicHostname", "publicHostname"),
-    ("PublicIP", "publicIp"),
-    ("Region", "region"),
+/// A field of `.NodeMetadata`, its key in JSON, and its value.
+type Metadatum = (&'static str, &'static str, fn(&Machine) -> &str);
+
+const METADATA: [Metadatum; 10] = [
+    ("AccountId", "accountId", |it| &it.account_id),
+    ("AvailabilityZone", "availabilityZone", |it| &it.zone),
+    ("InstanceID", "instanceId", |it| &it.instance_id),
+    ("InstanceLifeCycle", "instanceLifeCycle", |it| &it.life_cycle),
+    ("InstanceType", "instanceType", |it| &it.instance_type),
+    ("LocalHostname", "localHostname", |it| &it.local_hostname),
+    ("LocalIP", "privateIp", |it| &it.local_ip),
+    ("PublicHostname", "publicHostname", |it| &it.public_hostname),
+    ("PublicIP", "publicIp", |it| &it.public_ip),
+    ("Region", "region", |it| &it.region),
 ];
 
 pub fn of(notification: &Notification, chat: Option<Chat>, dry_run: bool) -> Value {
-    let (metadata, event) = (metadata(notification), interruption(notification));
+    let metadata = map(METADATA.map(|(field, _, of)| (field, text(of(&notification.machine)))));
+    let event = interruption(notification);
     let mut root = progress(notification);
     root.insert("DryRun".into(), Value::Bool(dry_run));
     root.extend(metadata.clone().into_iter().chain(event.clone()));
@@ -46,31 +49,16 @@ pub fn of(notification: &Notification, chat: Option<Chat>, dry_run: bool) -> Val
 /// A map's entries as Go marshals them: the metadata has keys of its own, and the two embedded
 /// records are flattened into the root.
 pub fn as_marshalled(map: &Map) -> impl Iterator<Item = (&str, &Value)> {
-    let has_metadata = METADATA_KEYS.iter().all(|(field, _)| map.contains_key(*field));
+    let has_metadata = METADATA.iter().all(|(field, ..)| map.contains_key(*field));
     let is_root = has_metadata && map.contains_key("NodeMetadata");
-    let renamed = METADATA_KEYS.iter().filter(move |_| has_metadata);
+    let renamed = METADATA.iter().filter(move |_| has_metadata);
     let is_kept = move |key: &str| match key {
         "InstanceID" | "InstanceType" if is_root => true,
         "NodeMetadata" | "InterruptionEvent" => !is_root,
-        _ => !has_metadata || METADATA_KEYS.iter().all(|(field, _)| *field != key),
+        _ => !has_metadata || METADATA.iter().all(|(field, ..)| *field != key),
     };
     let kept = map.iter().map(|(key, value)| (&**key, value)).filter(move |(key, _)| is_kept(key));
-    renamed.map(|(field, key)| (*key, &map[*field])).chain(kept)
-}
-
-fn metadata(Notification { machine, .. }: &Notification) -> Map {
-    map([
-        ("AccountId", text(&machine.account_id)),
-        ("AvailabilityZone", text(&machine.zone)),
-        ("InstanceID", text(&machine.instance_id)),
-        ("InstanceLifeCycle", text(&machine.life_cycle)),
-        ("InstanceType", text(&machine.instance_type)),
-        ("LocalHostname", text(&machine.local_hostname)),
-        ("LocalIP", text(&machine.local_ip)),
-        ("PublicHostname", text(&machine.public_hostname)),
-        ("PublicIP", text(&machine.public_ip)),
-        ("Region", text(&machine.region)),
-    ])
+    renamed.map(|(field, key, _)| (*key, &map[*field])).chain(kept)
 }
 
 fn interruption(notification: &Notification) -> Map {
@@ -118,12 +106,6 @@ fn interruption(notification: &Notification) -> Map {
 
 /// The fields that NTH lacks.
 fn progress(notification: &Notification) -> Map {
-    let phase = match (notification.moment, notification.outcome) {
-        (Moment::Noticed, _) | (Moment::Summary, Outcome::InProgress) => "noticed",
-        (Moment::Failed, _) | (Moment::Summary, Outcome::Late | Outcome::Incomplete) => "failed",
-        (Moment::Cancelled, _) | (Moment::Summary, Outcome::Cancelled) => "cancelled",
-        (Moment::Finished | Moment::Summary, _) => "finished",
-    };
     let no_report = Report::default();
     let report = notification.report.as_ref().unwrap_or(&no_report);
     let mut left: Vec<_> = report.left.iter().collect();
@@ -136,7 +118,7 @@ fn progress(notification: &Notification) -> Map {
         notification.deadline.map(|it| it.duration_since(notification.time).as_secs());
     let count = |count: usize| Value::Int(count as i64);
     map([
-        ("Phase", phase.into()),
+        ("Phase", notification.phase().name().into()),
         ("Action", notification.action.name().into()),
         ("Outcome", notification.outcome.name().into()),
         ("Time", time(Some(notification.time))),

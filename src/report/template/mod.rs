@@ -127,8 +127,8 @@ impl Template {
     }
 
     /// Keeps values from mentioning anyone in this chat. The template's own mentions still work.
-    pub fn for_chat(self, chat: Chat) -> Self {
-        Self { chat: Some(chat), ..self }
+    pub fn for_chat(self, chat: impl Into<Option<Chat>>) -> Self {
+        Self { chat: chat.into(), ..self }
     }
 
     /// Sets the field `.DryRun`.

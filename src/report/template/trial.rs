@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{Action, Channel, Event, Kind, Labels, Machine, PendingReason, PodName, Report};
+use crate::model::{Action, Channel, Event, Kind, Machine, PendingReason, PodName, Report};
 use crate::report::notification::{Moment, Notification, Outcome};
 
 /// Every kind and outcome, with pods, labels and awkward text.
@@ -56,19 +56,7 @@ pub fn unlabelled() -> Notification {
 /// A case about which the least is known.
 pub fn bare() -> Notification {
     let time = Timestamp::UNIX_EPOCH;
-    Notification {
-        moment: Moment::Summary,
-        time,
-        opened: time,
-        node_name: "ip-10-0-0-7.ec2.internal".into(),
-        labels: Labels::default(),
-        provider_id: String::new(),
-        machine: Machine::default(),
-        event: Event::new("spot-itn-trial".into(), Kind::Spot, Channel::Imds, time),
-        action: Action::Drain,
-        deadline: None,
-        outcome: Outcome::Drained,
-        pods: Vec::new(),
-        report: None,
-    }
+    let event = Event::new("spot-itn-trial".into(), Kind::Spot, Channel::Imds, time);
+    let case = Notification::new("ip-10-0-0-7.ec2.internal", event, time);
+    Notification { moment: Moment::Summary, outcome: Outcome::Drained, ..case }
 }
