@@ -69,7 +69,7 @@ pub fn handler(settings: &Settings, booted_at: Option<Timestamp>) -> handler::Op
     handler::Options {
         policy: policy(settings),
         marks: marks::Options {
-            taint_effect: settings.marks.taint.then(|| settings.marks.taint_effect.name()),
+            taint_effect: settings.marks.taint.then(|| settings.marks.taint_effect.into_str()),
             exclude_from_load_balancers: settings.marks.exclude_from_load_balancers,
             out_of_service: settings.marks.out_of_service_taint,
             cordon_taint: settings.marks.cordon_taint.clone(),

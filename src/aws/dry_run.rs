@@ -1,10 +1,11 @@
 //! The one place where a dry run differs for AWS: it receives and describes, and changes nothing.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, info};
 
@@ -36,7 +37,7 @@ impl Queue for DryQueue {
     /// A message's id stands in for its receipt, so that `delete` knows which one is meant.
     async fn receive(&self, wait: Duration, hide: Duration) -> Result<Vec<Message>, AwsError> {
         let mut messages = self.real.receive(wait, hide).await?;
-        let mut deleted = self.deleted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut deleted = self.deleted.lock();
         messages.retain_mut(|message| {
             message.receipt.clone_from(&message.id);
             deleted.get_mut(&message.id).map(|seen| *seen = Instant::now()).is_none()
@@ -46,7 +47,7 @@ impl Queue for DryQueue {
 
     async fn delete(&self, ids: &[String]) -> Result<Vec<Rejection>, AwsError> {
         let now = Instant::now();
-        let mut deleted = self.deleted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut deleted = self.deleted.lock();
         deleted.retain(|_, seen| now - *seen < MEMORY);
         for id in ids {
             debug!(message_id = id, "dry run: the message would have been deleted");

@@ -8,8 +8,9 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue};
 use jiff::SignedDuration;
 use reqwest::Url;
+use strum::VariantArray;
 
-use super::types::{Choice, Heartbeat, LastCall, Pairs, Secret};
+use super::types::{Heartbeat, LastCall, Pairs, Secret};
 use super::wording::{did_you_mean, nearest, quoted};
 use crate::aws::LONGEST_HOOK;
 use crate::model::{NodeLimit, Taint, is_label_key, is_label_value};
@@ -205,9 +206,13 @@ pub fn poll_interval(text: &str) -> Parsed<Duration> {
     interval.ok_or_else(|| Problem::invalid("expected 10ms to 1h"))
 }
 
+/// An enum whose values are chosen by name.
+pub trait Choice: VariantArray + Copy + Into<&'static str> {}
+impl<T: VariantArray + Copy + Into<&'static str>> Choice for T {}
+
 pub fn choice<T: Choice>(text: &str) -> Parsed<T> {
-    T::ALL.iter().copied().find(|value| T::NAME(*value) == text).ok_or_else(|| {
-        let names: Vec<_> = T::ALL.iter().copied().map(T::NAME).collect();
+    T::VARIANTS.iter().copied().find(|value| T::into(*value) == text).ok_or_else(|| {
+        let names: Vec<_> = T::VARIANTS.iter().copied().map(T::into).collect();
         let meant = did_you_mean(nearest(text, names.iter().copied()));
         Problem::invalid(format!("expected one of {}{meant}", names.join(", ")))
     })

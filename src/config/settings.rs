@@ -12,13 +12,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::Url;
+use strum::VariantArray;
 
 use super::list::{Key, List, lists};
 use super::parse::{self, Problem};
 use super::table::{Section, Spec, settings};
 use super::types::{
-    Choice, Heartbeat, LastCall, LogLevel, NotifyFormat, NotifyPhase, Pairs, Secret, TaintEffect,
-    Value, default_headers,
+    Heartbeat, LastCall, LogLevel, NotifyFormat, NotifyPhase, Pairs, Secret, TaintEffect, Value,
+    default_headers,
 };
 use crate::model::{Action, Handling, Kind, NodeLimit, Selector, Taint};
 
@@ -273,7 +274,7 @@ lists! {
     policy: PolicySettings, complete_policy {
         /// Any of `spot`, `capacity-reservation`, `state-change`, `scale-in`, `maintenance` and
         /// `rebalance`. The default is all.
-        kinds: Vec<Kind> = Kind::ALL.into(), parse::choices, "[\"maintenance\"]";
+        kinds: Vec<Kind> = Kind::VARIANTS.into(), parse::choices, "[\"maintenance\"]";
         /// Maintenance codes, in any case. `*` stands for any text. The default is any event.
         codes: Vec<String> = Vec::new(), parse::words, "[\"*reboot*\"]";
         /// The Nodes that it applies to, as for `kubectl --selector`. The default is all.
@@ -310,10 +311,10 @@ lists! {
         /// A variable that holds the URL.
         url_env: Option<String> = None, parse::variable_name, "\"SLACK_URL\"";
         /// When to post: any of `noticed`, `finished`, `failed` and `cancelled`. The default is all.
-        phases: Vec<NotifyPhase> = NotifyPhase::ALL.into(), parse::choices, "[\"noticed\", \"failed\"]";
+        phases: Vec<NotifyPhase> = NotifyPhase::VARIANTS.into(), parse::choices, "[\"noticed\", \"failed\"]";
         /// Which signals to post about: any of `spot`, `capacity-reservation`, `state-change`,
         /// `scale-in`, `maintenance` and `rebalance`. The default is all.
-        kinds: Vec<Kind> = Kind::ALL.into(), parse::choices, "[\"spot\", \"maintenance\"]";
+        kinds: Vec<Kind> = Kind::VARIANTS.into(), parse::choices, "[\"spot\", \"maintenance\"]";
         /// Headers to add. `Content-Type` replaces the format's own. Never logged.
         headers: Secret<Pairs> = Secret::new(Pairs::new()), parse::headers,
             "{ Authorization = \"Bearer TOKEN\" }";
@@ -339,7 +340,7 @@ fn complete_policy(rule: &mut PolicySettings, _: &[PolicySettings]) -> Result<()
         ("expire_after", rule.expire_after, Kind::Rebalance),
     ] {
         if span.is_some() && rule.kinds != [kind] {
-            return Err(format!("{key} needs kinds = [\"{}\"]", kind.name()));
+            return Err(format!("{key} needs kinds = [\"{}\"]", kind.into_str()));
         }
     }
     Ok(())
@@ -364,7 +365,7 @@ fn complete_target(target: &mut NotifySettings, earlier: &[NotifySettings]) -> R
         _ => return Err("a template needs format = \"template\"".into()),
     }
     if target.name.is_empty() {
-        target.name = format!("{}-{}", format.name(), earlier.len() + 1);
+        target.name = format!("{}-{}", format.into_str(), earlier.len() + 1);
     }
     if target.name == WEBHOOK_NAME || earlier.iter().any(|other| other.name == target.name) {
         return Err(format!("the name \"{}\" is taken", target.name));

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::Url;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::model::{Action, Handling, Kind, NodeLimit, Selector, Taint};
 
@@ -71,98 +72,52 @@ pub enum Heartbeat {
     Every(Duration),
 }
 
-/// An enum whose values are chosen by name.
-pub(super) trait Choice: Copy + 'static {
-    const ALL: &[Self];
-    const NAME: fn(Self) -> &'static str;
+/// Which deadlines justify deleting a pod that a budget still holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase", const_into_str)]
+pub enum LastCall {
+    Off,
+    /// Those that nothing can move.
+    Urgent,
+    /// Those, and the end of a lifecycle hook.
+    Hooks,
 }
 
-macro_rules! choices {
-    ($($(#[$doc:meta])* $type:ident { $($(#[$about:meta])* $variant:ident = $name:literal,)+ })+) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $type {
-            $($(#[$about])* $variant,)+
-        }
-
-        impl $type {
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)+
-                }
-            }
-        }
-
-        impl Choice for $type {
-            const ALL: &[Self] = &[$(Self::$variant),+];
-            const NAME: fn(Self) -> &'static str = Self::name;
-        }
-
-        impl Value for $type {
-            const SHAPE: Shape = Shape::Text;
-
-            fn to_toml(&self) -> String {
-                string(self.name())
-            }
-        }
-    )+};
+/// Named as Kubernetes names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(const_into_str)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
 }
 
-choices! {
-    /// Which deadlines justify deleting a pod that a budget still holds.
-    LastCall {
-        Off = "off",
-        /// Those that nothing can move.
-        Urgent = "urgent",
-        /// Those, and the end of a lifecycle hook.
-        Hooks = "hooks",
-    }
-
-    /// Named as Kubernetes names them.
-    TaintEffect {
-        NoSchedule = "NoSchedule",
-        PreferNoSchedule = "PreferNoSchedule",
-        NoExecute = "NoExecute",
-    }
-
-    NotifyFormat {
-        Slack = "slack",
-        Teams = "teams",
-        Discord = "discord",
-        CloudEvents = "cloudevents",
-        Template = "template",
-    }
-
-    NotifyPhase {
-        Noticed = "noticed",
-        Finished = "finished",
-        Failed = "failed",
-        Cancelled = "cancelled",
-    }
-
-    LogLevel {
-        Debug = "debug",
-        Info = "info",
-        Warn = "warn",
-        Error = "error",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase", const_into_str)]
+pub enum NotifyFormat {
+    Slack,
+    Teams,
+    Discord,
+    CloudEvents,
+    Template,
 }
 
-impl Choice for Kind {
-    const ALL: &[Self] = &[
-        Self::Spot,
-        Self::CapacityReservation,
-        Self::StateChange,
-        Self::ScaleIn,
-        Self::Maintenance,
-        Self::Rebalance,
-    ];
-    const NAME: fn(Self) -> &'static str = Self::name;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase", const_into_str)]
+pub enum NotifyPhase {
+    Noticed,
+    Finished,
+    Failed,
+    Cancelled,
 }
 
-impl Choice for Action {
-    const ALL: &[Self] = &[Self::Ignore, Self::Notify, Self::Taint, Self::Cordon, Self::Drain];
-    const NAME: fn(Self) -> &'static str = Self::name;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase", const_into_str)]
+pub enum LogLevel {
+    Debug,
+    Info,
+    Warn,
+    Error,
 }
 
 macro_rules! values {
@@ -179,6 +134,7 @@ macro_rules! values {
 }
 
 values! {
+    LastCall, TaintEffect, NotifyFormat, NotifyPhase, LogLevel: Text, |choice| string(choice.into());
     bool: Switch, |on| on.to_string();
     Option<bool>: Switch, |on| on.map_or(string("auto"), |on| on.to_string());
     Option<NodeLimit>: Number, |limit| match limit {
@@ -208,8 +164,8 @@ values! {
     };
     IpAddr: Text, |address| string(&address.to_string());
     Pairs: Pairs, |pairs| table(pairs);
-    Option<NotifyFormat>: Text, |format| string(format.map_or("", NotifyFormat::name));
-    Option<Action>: Text, |action| string(action.map_or("", Action::name));
+    Option<NotifyFormat>: Text, |format| string(format.map_or("", Into::into));
+    Option<Action>: Text, |action| string(action.map_or("", Into::into));
     Selector, Handling: Text, |value| string(&value.to_string());
     Option<Taint>: Text, |taint| match taint {
         Some(taint) => string(format!("{}={}", taint.key, taint.value).trim_end_matches('=')),
@@ -219,7 +175,7 @@ values! {
         format!("[{}]", all.iter().map(|one| string(one)).collect::<Vec<_>>().join(", "))
     };
     Vec<NotifyPhase>, Vec<Kind>: Words, |all| {
-        format!("[{}]", all.iter().map(|one| string(one.name())).collect::<Vec<_>>().join(", "))
+        format!("[{}]", all.iter().map(|one| string(one.into_str())).collect::<Vec<_>>().join(", "))
     };
 }
 

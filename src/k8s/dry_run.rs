@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::{Mutex, MutexGuard};
 use tracing::info;
 
 use super::{ApiError, Change, Changes, Cluster, Freshness, Page, Scope, Watchable};
@@ -25,7 +26,7 @@ struct Imagined(Arc<Mutex<HashMap<String, NodePatch>>>);
 
 impl Imagined {
     fn patches(&self) -> MutexGuard<'_, HashMap<String, NodePatch>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn add(&self, name: &str, patch: &NodePatch) {

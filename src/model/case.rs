@@ -1,7 +1,6 @@
 //! What is said of a case: how it changed, how far it has come, and its marks.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,29 +16,35 @@ pub enum CaseChange {
 }
 
 /// Why an event no longer applies.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Cause {
+    #[strum(to_string = "it was cancelled or is complete")]
     Withdrawn,
+    #[strum(to_string = "the machine has restarted")]
     Restarted,
+    #[strum(to_string = "somebody uncordoned the node")]
     Uncordoned,
+    #[strum(to_string = "the policy lets it expire")]
     Expired,
+    #[strum(to_string = "the machine has outlived it")]
     Outlived,
 }
 
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Withdrawn => "it was cancelled or is complete",
-            Self::Restarted => "the machine has restarted",
-            Self::Expired => "the policy lets it expire",
-            Self::Outlived => "the machine has outlived it",
-            Self::Uncordoned => "somebody uncordoned the node",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum RecordedPhase {
     /// Nothing keeps pods off the node.
     #[default]
@@ -47,17 +52,6 @@ pub enum RecordedPhase {
     Cordoned,
     Draining,
     Drained,
-}
-
-impl RecordedPhase {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Noted => "noted",
-            Self::Cordoned => "cordoned",
-            Self::Draining => "draining",
-            Self::Drained => "drained",
-        }
-    }
 }
 
 /// What is, or should be, put on a Node.

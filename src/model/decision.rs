@@ -22,7 +22,10 @@ impl NodeLimit {
 }
 
 /// From the mildest to the strongest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Action {
     Ignore,
     Notify,
@@ -30,18 +33,6 @@ pub enum Action {
     Taint,
     Cordon,
     Drain,
-}
-
-impl Action {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Ignore => "ignore",
-            Self::Notify => "notify",
-            Self::Taint => "taint",
-            Self::Cordon => "cordon",
-            Self::Drain => "drain",
-        }
-    }
 }
 
 /// What to do about all of a case's events together.

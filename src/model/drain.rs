@@ -1,6 +1,5 @@
 //! What a drain makes of each pod, and what it tells of its progress.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +12,12 @@ pub struct Verdict {
     pub handling: Handling,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Treatment {
     Evict,
     /// It is leaving already.
+    #[strum(to_string = "wait")]
     Await,
     /// It belongs on the node to the end.
     Skip,
@@ -26,84 +27,58 @@ pub enum Treatment {
     Spare,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Reason {
+    #[strum(to_string = "Lifeboat's own pod")]
     OwnPod,
+    #[strum(to_string = "mirror pod")]
     Mirror,
+    #[strum(to_string = "DaemonSet pod")]
     DaemonSet,
     /// Its annotation, or a pod rule, says to skip it.
+    #[strum(to_string = "a rule says to skip it")]
     Rule,
+    #[strum(to_string = "tolerates the taint that marks pods to leave alone")]
     ToleratesTaint,
+    #[strum(to_string = "already terminating")]
     Terminating,
+    #[strum(to_string = "finished")]
     Finished,
+    #[strum(to_string = "has emptyDir data")]
     EmptyDir,
+    #[strum(to_string = "unmanaged, so nothing will replace it")]
     Unmanaged,
+    #[strum(to_string = "its controller will replace it")]
     Managed,
+    #[strum(to_string = "its Job has not finished")]
     RunningJob,
     /// An annotation asks Karpenter or the cluster autoscaler to leave it alone.
+    #[strum(to_string = "annotated as not safe to evict")]
     DoNotDisrupt,
+    #[strum(to_string = "its lifeboat/drain annotation is not understood")]
     UnknownRule,
     /// It replaced an evicted pod in spite of the cordon, as its own replacement would.
+    #[strum(to_string = "tolerates the cordon, and came back")]
     ToleratesCordon,
 }
 
-impl fmt::Display for Treatment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Evict => "evict",
-            Self::Await => "wait",
-            Self::Skip => "skip",
-            Self::Protect => "protect",
-            Self::Spare => "spare",
-        })
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::OwnPod => "Lifeboat's own pod",
-            Self::Mirror => "mirror pod",
-            Self::DaemonSet => "DaemonSet pod",
-            Self::Rule => "a rule says to skip it",
-            Self::ToleratesTaint => "tolerates the taint that marks pods to leave alone",
-            Self::UnknownRule => "its lifeboat/drain annotation is not understood",
-            Self::Terminating => "already terminating",
-            Self::Finished => "finished",
-            Self::EmptyDir => "has emptyDir data",
-            Self::Unmanaged => "unmanaged, so nothing will replace it",
-            Self::Managed => "its controller will replace it",
-            Self::RunningJob => "its Job has not finished",
-            Self::DoNotDisrupt => "annotated as not safe to evict",
-            Self::ToleratesCordon => "tolerates the cordon, and came back",
-        })
-    }
-}
-
 /// What keeps a pod on its node.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::Display)]
 pub enum Hold {
     /// With the API server's explanation, which names the budget.
+    #[strum(to_string = "held by a budget: {0}")]
     Budget(String),
     /// The Eviction API refuses such a pod until the budgets are changed.
+    #[strum(to_string = "held: more than one budget selects it")]
     SeveralBudgets,
+    #[strum(to_string = "held: its namespace is being deleted")]
     NamespaceTerminating,
     /// By RBAC or admission.
+    #[strum(to_string = "eviction refused: {0}")]
     Refused(String),
     /// The API server was busy, broken or out of reach.
+    #[strum(to_string = "eviction failed: {0}")]
     Unavailable(String),
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Budget(explanation) => write!(f, "held by a budget: {explanation}"),
-            Self::SeveralBudgets => f.write_str("held: more than one budget selects it"),
-            Self::NamespaceTerminating => f.write_str("held: its namespace is being deleted"),
-            Self::Refused(reply) => write!(f, "eviction refused: {reply}"),
-            Self::Unavailable(error) => write!(f, "eviction failed: {error}"),
-        }
-    }
 }
 
 /// News of one drain.
@@ -163,29 +138,22 @@ pub struct Report {
 }
 
 /// Why a pod has not left.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::Display)]
 pub enum PendingReason {
+    #[strum(to_string = "protected: {0}")]
     Protected(Reason),
+    #[strum(to_string = "stays until the machine is about to go: {0}")]
     Spared(Reason),
+    #[strum(to_string = "{0}")]
     Held(Hold),
+    #[strum(to_string = "waiting for its turn")]
     Queued,
     /// A rule lets it finish first.
+    #[strum(to_string = "being given time to finish")]
     Finishing,
+    #[strum(to_string = "still terminating")]
     Terminating,
     /// Its grace period is over and nothing will confirm its end.
+    #[strum(to_string = "terminating, and not waited for past its grace period")]
     Abandoned,
-}
-
-impl fmt::Display for PendingReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Protected(reason) => write!(f, "protected: {reason}"),
-            Self::Spared(reason) => write!(f, "stays until the machine is about to go: {reason}"),
-            Self::Held(hold) => hold.fmt(f),
-            Self::Queued => f.write_str("waiting for its turn"),
-            Self::Finishing => f.write_str("being given time to finish"),
-            Self::Terminating => f.write_str("still terminating"),
-            Self::Abandoned => f.write_str("terminating, and not waited for past its grace period"),
-        }
-    }
 }

@@ -140,8 +140,22 @@ pub struct Event {
     pub doubted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Kind {
     Spot,
     /// The instance's capacity reservation or block is being taken back.
@@ -260,17 +274,6 @@ impl Kind {
     /// Whether it tells of an end that is yet to come, and that nothing can move.
     pub fn is_warning(self) -> bool {
         matches!(self, Self::Spot | Self::CapacityReservation)
-    }
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Spot => "spot",
-            Self::CapacityReservation => "capacity-reservation",
-            Self::StateChange => "state-change",
-            Self::ScaleIn => "scale-in",
-            Self::Maintenance => "maintenance",
-            Self::Rebalance => "rebalance",
-        }
     }
 }
 

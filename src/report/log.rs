@@ -22,7 +22,7 @@ impl Listener for Log {
         let _case =
             error_span!("case", node = subject.node_name, instance = subject.instance).entered();
         let decision = subject.decision;
-        let action = decision.map_or(Action::Ignore, |decision| decision.action).name();
+        let action = decision.map_or(Action::Ignore, |decision| decision.action).into_str();
         match progress {
             Progress::Case(news) => case(news, action),
             Progress::Described | Progress::Reopened(_) | Progress::Census { .. } => {}
@@ -41,7 +41,7 @@ impl Listener for Log {
                     warn!("draining without a cordon, so replacements may land on this node");
                 }
                 let deadline = decision.and_then(|decision| decision.deadline).map(display);
-                let kind = decision.map(|decision| decision.lead.kind.name());
+                let kind = decision.map(|decision| decision.lead.kind.into_str());
                 info!(kind, deadline, "draining");
             }
             Progress::Drain(update) => self.drain(update),
@@ -134,12 +134,12 @@ fn case(news: &CaseChange, action: &str) {
             );
         }
         CaseChange::Ended(event, cause) => {
-            return info!(kind = event.kind.name(), id = event.id, why = %cause, "interruption over");
+            return info!(kind = event.kind.into_str(), id = event.id, why = %cause, "interruption over");
         }
     };
     let code = Some(&event.code).filter(|code| !code.is_empty());
     let deadline = event.deadline.map(display);
-    info!(kind = event.kind.name(), code, id = event.id, deadline, action, "{message}");
+    info!(kind = event.kind.into_str(), code, id = event.id, deadline, action, "{message}");
 }
 
 fn message(message_id: &str, age: Option<Duration>, reading: &Reading) {

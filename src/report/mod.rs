@@ -10,7 +10,7 @@ mod notify;
 mod template;
 mod views;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use events::Events;
 pub use log::Log;
@@ -20,6 +20,7 @@ pub use monitoring::serve;
 pub use notification::Notification;
 use notify::Notifier;
 pub use notify::{PostFailure, SetupError, Target};
+use parking_lot::Mutex;
 #[cfg(any(test, fuzzing))]
 pub use template::fuzz::template as fuzz_template;
 use views::CaseViews;
@@ -84,19 +85,15 @@ impl Reporter {
 
     /// The open cases are another replica's now.
     pub fn stand_down(&self) {
-        *self.views() = CaseViews::default();
+        *self.views.lock() = CaseViews::default();
         self.metrics.set_leading(false);
-    }
-
-    fn views(&self) -> MutexGuard<'_, CaseViews> {
-        self.views.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Listener for Reporter {
     fn hear(&self, subject: Subject<'_>, progress: &Progress) {
         self.log.hear(subject, progress);
-        let (mut views, now) = (self.views(), Clock::System.now());
+        let (mut views, now) = (self.views.lock(), Clock::System.now());
         let view = subject.node_name.and_then(|name| views.get(name));
         self.metrics.hear(subject, progress, view, now);
         let notifications = views.hear(subject, progress, now);

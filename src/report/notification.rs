@@ -17,7 +17,8 @@ pub enum Moment {
     Summary,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Outcome {
     InProgress,
     Cordoned,
@@ -27,19 +28,6 @@ pub enum Outcome {
     /// Pods remain, and the drain has ended.
     Incomplete,
     Cancelled,
-}
-
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::InProgress => "in-progress",
-            Self::Cordoned => "cordoned",
-            Self::Drained => "drained",
-            Self::Late => "late",
-            Self::Incomplete => "incomplete",
-            Self::Cancelled => "cancelled",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -202,7 +202,7 @@ mod tests {
         steps
             .into_iter()
             .flat_map(hear)
-            .map(|notification| (notification.moment, notification.outcome.name()))
+            .map(|notification| (notification.moment, notification.outcome.into_str()))
             .collect()
     }
 

@@ -170,7 +170,7 @@ impl Scenario {
 
     /// IMDS begins to list an event.
     pub fn list(&mut self, second: i64, kind: Kind, deadline: Option<i64>) {
-        let active = vec![Event::example(kind, kind.name(), deadline)];
+        let active = vec![Event::example(kind, kind.into_str(), deadline)];
         self.at(second, Happening::Imds(Signal::Listed { kind, active, over: Vec::new() }));
         let pool = self.nodes[0].labels.get(POOL_LABEL).unwrap_or_default();
         let action = self.wishes.action(pool, kind);
@@ -191,7 +191,7 @@ impl Scenario {
 
     /// IMDS stops listing it, and `says_so` or not.
     pub fn withdraw(&mut self, second: i64, kind: Kind, says_so: bool) {
-        let over = Vec::from_iter(says_so.then(|| kind.name().into()));
+        let over = Vec::from_iter(says_so.then(|| kind.into_str().into()));
         self.at(second, Happening::Imds(Signal::Listed { kind, active: Vec::new(), over }));
         self.in_force.remove(&kind);
     }

@@ -4,10 +4,11 @@
 //! detached by force while it runs, their data can be corrupted.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Limit, Step, Target};
@@ -36,10 +37,6 @@ struct View {
     by_name: HashMap<String, Attachment>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl VolumeWait {
     pub fn for_hook(limit: Duration) -> Self {
         Self { for_hook: Some(limit), watch: Mutex::default() }
@@ -51,7 +48,7 @@ impl VolumeWait {
 
     fn watch(&self, cluster: &Arc<dyn Cluster>) -> Arc<(Arc<Attachments>, Tasks)> {
         const WHAT: &str = "watching volume attachments";
-        let mut running = lock(&self.watch);
+        let mut running = self.watch.lock();
         let watch = running.upgrade().unwrap_or_else(|| {
             let attachments = Arc::<Attachments>::default();
             let changes =
@@ -67,7 +64,7 @@ impl Attachments {
     async fn follow(self: Arc<Self>, mut changes: ListWatch<Attachment>) {
         loop {
             let change = changes.next().await;
-            let mut view = lock(&self.view);
+            let mut view = self.view.lock();
             match change {
                 WatchEvent::Rewound => {}
                 WatchEvent::Listing => *view = View::default(),
@@ -83,7 +80,7 @@ impl Attachments {
         let is_clear = |view: &View| view.listed && !view.by_name.values().any(&is_awaited);
         loop {
             let changed = self.changed.notified();
-            if is_clear(&lock(&self.view)) {
+            if is_clear(&self.view.lock()) {
                 return;
             }
             changed.await;

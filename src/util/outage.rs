@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// Between warnings about one lasting outage.
@@ -54,7 +55,7 @@ struct State {
 
 impl Outages {
     pub fn report(&self) -> OutageReport {
-        let state = self.state();
+        let state = self.0.lock();
         let lasting = state.troubles.values().filter(|(.., since)| since.elapsed() >= LASTING);
         OutageReport {
             lasting: lasting.map(|(dependency, cause, _)| (cause.clone(), *dependency)).collect(),
@@ -64,13 +65,13 @@ impl Outages {
 
     /// Warns, the first time only, that an optional call is refused.
     pub fn denied(&self, action: &'static str, cost: &str, error: &dyn Display) {
-        if self.state().denials.insert(action) {
+        if self.0.lock().denials.insert(action) {
             tracing::warn!(%error, "{action} is not allowed, so {cost}");
         }
     }
 
     pub(super) fn warn(&self, what: &'static str, error: &dyn Display, failures: u32) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         let is_due = state.warnings.get(what).is_none_or(|&(time, stands)| {
             time.elapsed() >= if stands { REMINDER_GAP } else { RELAPSE_GAP }
         });
@@ -81,14 +82,14 @@ impl Outages {
     }
 
     pub(super) fn recovered(&self, what: &'static str, failures: u32) {
-        if self.state().warnings.get_mut(what).is_some_and(|(_, stands)| std::mem::take(stands)) {
+        if self.0.lock().warnings.get_mut(what).is_some_and(|(_, stands)| std::mem::take(stands)) {
             tracing::info!(failures, "{what} works again");
         }
     }
 
     /// Returns the trouble's id, which is new if it had none.
     pub(super) fn post(&self, id: Option<u64>, dependency: Dependency, cause: String) -> u64 {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.last_id += 1;
         let id = id.unwrap_or(state.last_id);
         *state.failures.entry(dependency).or_default() += 1;
@@ -97,10 +98,6 @@ impl Outages {
     }
 
     pub(super) fn clear(&self, id: u64) {
-        self.state().troubles.remove(&id);
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().troubles.remove(&id);
     }
 }

@@ -53,7 +53,7 @@ pub async fn examine(settings: &Settings, node: Option<&Node>) -> Vec<Finding> {
         findings.push(check("signals").warning("every signal is turned off", remedy));
     }
     findings.extend(kinds.into_iter().map(|(kind, events)| {
-        let check = check(kind.name());
+        let check = check(kind.into_str());
         match events {
             Ok(0) => check.ok("readable, no notice now"),
             Ok(events) => check.ok(format!("readable, {} now", count(events, "notice"))),

@@ -50,5 +50,5 @@ fn open_case(node: &Node, cordon: bool) -> Option<String> {
         }
         (false, _) => "the machine is going away, so Lifeboat will cordon the node again",
     };
-    Some(format!("Lifeboat has an open {} case here: {sequel}", kind.name()))
+    Some(format!("Lifeboat has an open {} case here: {sequel}", kind.into_str()))
 }

@@ -70,7 +70,10 @@ impl Poller<'_> {
         let last = last.unwrap_or_default();
         listing.keep_first_sightings(&last);
         if let Some(flaw) = listing.flaw.filter(|&flaw| Some(flaw) != last.flaw) {
-            tracing::warn!(kind = kind.name(), "using what is readable of an IMDS reply: {flaw}");
+            tracing::warn!(
+                kind = kind.into_str(),
+                "using what is readable of an IMDS reply: {flaw}"
+            );
         }
         if is_first || listing.active != last.active || listing.over != last.over {
             let (active, over) = (listing.active.clone(), listing.over.clone());

@@ -8,10 +8,11 @@ mod tests;
 mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -79,7 +80,7 @@ impl Events {
         if self.dry_run {
             return;
         }
-        self.state().started = true;
+        self.state.lock().started = true;
         task::spawn("writing Events", self.clone().write_all(api.clone()));
         task::spawn("counting failed polls", self.clone().follow_failed_polls());
     }
@@ -88,7 +89,8 @@ impl Events {
         if self.dry_run {
             return;
         }
-        if let (Some(own), Some(machine)) = (&mut self.state().origin.own_machine, subject.machine)
+        if let (Some(own), Some(machine)) =
+            (&mut self.state.lock().origin.own_machine, subject.machine)
         {
             own.clone_from(machine);
         }
@@ -99,11 +101,11 @@ impl Events {
 
     /// Writes what is waiting, without pacing, for as long as an exit can be put off.
     pub async fn flush(&self) {
-        if !self.state().started {
+        if !self.state.lock().started {
             return;
         }
         self.add_failed_polls();
-        self.state().flushing = true;
+        self.state.lock().flushing = true;
         self.more_to_do.notify_one();
         if timeout(LONGEST_FLUSH, self.flushed.notified()).await.is_err() {
             warn!("stopping with Kubernetes Events unwritten");
@@ -111,7 +113,7 @@ impl Events {
     }
 
     fn add(&self, draft: Draft) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if state.backlog.add(draft, Timestamp::now()) {
             self.more_to_do.notify_one();
         } else if !std::mem::replace(&mut state.has_overflowed, true) {
@@ -128,11 +130,11 @@ impl Events {
     }
 
     fn add_failed_polls(&self) {
-        let host = self.state().origin.host.clone();
+        let host = self.state.lock().origin.host.clone();
         let OutageReport { lasting, failures } = self.outages.report();
         for (dependency, failures) in failures {
             let Some(monitor) = dependency.monitor else { continue };
-            let earlier = self.state().failures_told.insert(dependency, failures).unwrap_or(0);
+            let earlier = self.state.lock().failures_told.insert(dependency, failures).unwrap_or(0);
             // A blip loses no notice, and a healthy fleet has many.
             if self.every_step || lasting.values().any(|failing| *failing == dependency) {
                 (earlier..failures).for_each(|_| self.add(wording::monitor_error(&host, monitor)));
@@ -145,7 +147,7 @@ impl Events {
         let (mut pace, mut backoff) = (RateLimiter::new(Some(RATE)), Backoff::default());
         let mut logged_statuses = BTreeSet::new();
         loop {
-            if !self.state().flushing
+            if !self.state.lock().flushing
                 && let Some(turn) = pace.blocked_until(Timestamp::now())
             {
                 Clock::System.sleep_until(Some(turn)).await;
@@ -155,7 +157,7 @@ impl Events {
             match self.write(&api, &mut entry).await {
                 Ok(()) => {
                     backoff.reset();
-                    self.state().backlog.written(entry, Timestamp::now());
+                    self.state.lock().backlog.written(entry, Timestamp::now());
                 }
                 Err(error) => {
                     if logged_statuses.insert(error.code()) {
@@ -163,10 +165,10 @@ impl Events {
                         warn!(%error, remedy, "could not write a Kubernetes Event");
                     }
                     if matches!(error.code(), None | Some(401 | 429 | 500..)) {
-                        self.state().backlog.retry(entry, Timestamp::now());
+                        self.state.lock().backlog.retry(entry, Timestamp::now());
                         sleep(backoff.fail(error.retry_after())).await;
                     } else {
-                        self.state().backlog.refused(entry, Timestamp::now());
+                        self.state.lock().backlog.refused(entry, Timestamp::now());
                     }
                 }
             }
@@ -176,7 +178,7 @@ impl Events {
     async fn next(&self) -> Entry {
         loop {
             let wake = {
-                let State { backlog, flushing, .. } = &mut *self.state();
+                let State { backlog, flushing, .. } = &mut *self.state.lock();
                 let due_by = if *flushing { Timestamp::MAX } else { Timestamp::now() };
                 if let Some(entry) = backlog.take(due_by) {
                     return entry;
@@ -188,13 +190,13 @@ impl Events {
             };
             tokio::select! {
                 () = Clock::System.sleep_until(wake) => {}
-                () = self.more_to_do.notified() => if !self.state().flushing { sleep(HEAD_START).await },
+                () = self.more_to_do.notified() => if !self.state.lock().flushing { sleep(HEAD_START).await },
             }
         }
     }
 
     async fn write(&self, api: &Api, entry: &mut Entry) -> Result<(), ApiError> {
-        let event = manifest::event(entry, &self.state().origin);
+        let event = manifest::event(entry, &self.state.lock().origin);
         let namespace = entry.draft.object.namespace();
         if !entry.exists {
             match api.create_event(namespace, &event).await {
@@ -208,9 +210,5 @@ impl Events {
             Err(error) if error.is_not_found() => api.create_event(namespace, &event).await,
             result => result,
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

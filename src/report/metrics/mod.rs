@@ -14,6 +14,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
+use strum::VariantArray;
 
 use nth::Nth;
 
@@ -138,7 +139,7 @@ impl Metrics {
             drains: Tally::new(
                 add(all, "drains", "Drains that finished, ran late or ended with pods left"),
                 "outcome",
-                &[Outcome::Drained, Outcome::Late, Outcome::Incomplete].map(Outcome::name),
+                &[Outcome::Drained, Outcome::Late, Outcome::Incomplete].map(Into::into),
             ),
             pods: Tally::new(
                 add(all, "pods", "Pods evicted, deleted at last call or left behind"),
@@ -233,7 +234,7 @@ impl Metrics {
         if matches!(notification.moment, Moment::Finished | Moment::Failed)
             && notification.outcome != Outcome::Cordoned
         {
-            self.drains.add(notification.outcome.name(), 1);
+            self.drains.add(notification.outcome.into_str(), 1);
         }
     }
 
@@ -241,10 +242,10 @@ impl Metrics {
     pub fn webhook(&self, target: &str) -> Observer {
         let (family, target) = (self.webhooks.clone(), target.to_owned());
         let add = move |result: Delivery, count| {
-            let labels = [("result", result.name().into()), ("target", target.clone())];
+            let labels = [("result", result.into_str().into()), ("target", target.clone())];
             family.get_or_create(&labels).inc_by(count);
         };
-        Delivery::ALL.into_iter().for_each(|result| add(result, 0));
+        Delivery::VARIANTS.iter().copied().for_each(|result| add(result, 0));
         Box::new(move |result| add(result, 1))
     }
 
@@ -262,7 +263,7 @@ impl Metrics {
     pub fn count_cases(&self, views: &CaseViews) {
         for phase in PHASES {
             let open = views.open().filter(|view| view.phase == phase).count();
-            self.open_cases.get_or_create(&vec![("phase", phase.name())]).set(open as i64);
+            self.open_cases.get_or_create(&vec![("phase", phase.into_str())]).set(open as i64);
         }
     }
 
@@ -284,7 +285,7 @@ impl Metrics {
 }
 
 fn event_labels(kind: Kind, source: Channel) -> Labels {
-    vec![("kind", kind.name()), ("source", source_name(source))]
+    vec![("kind", kind.into_str()), ("source", source_name(source))]
 }
 
 fn source_name(source: Channel) -> &'static str {

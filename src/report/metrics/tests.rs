@@ -87,7 +87,7 @@ fn a_pod_that_is_left_behind_is_counted_once() {
 #[test]
 fn a_targets_name_cannot_break_the_page() {
     let metrics = Metrics::new(Channel::Imds, at(0));
-    Delivery::ALL.into_iter().for_each(metrics.webhook("a\"\\\nb"));
+    Delivery::VARIANTS.iter().copied().for_each(metrics.webhook("a\"\\\nb"));
     let expected = r#"lifeboat_webhooks_total{result="sent",target="a\"\\\nb"} 1"#;
     assert_has(&scrape(&metrics, &CaseViews::default()), &[expected]);
 }

@@ -1,9 +1,9 @@
 //! Whether this process is alive, and whether it could do its job now.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::util::outage::OutageReport;
@@ -25,7 +25,7 @@ impl Health {
     /// Run it on the thread that all the loops share: any loop that stops yielding stops it too.
     pub async fn beat(&self) {
         loop {
-            *self.last_beat.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+            *self.last_beat.lock() = Instant::now();
             sleep(BEAT_GAP).await;
         }
     }
@@ -35,7 +35,7 @@ impl Health {
     }
 
     pub fn why_not_alive(&self) -> Option<String> {
-        let silence = self.last_beat.lock().unwrap_or_else(PoisonError::into_inner).elapsed();
+        let silence = self.last_beat.lock().elapsed();
         (silence >= STALL).then(|| format!("the main loop has not run for {} s", silence.as_secs()))
     }
 

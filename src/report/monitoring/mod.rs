@@ -90,11 +90,11 @@ fn answer(reporter: &Reporter, page: Option<Page>) -> Response<String> {
         Some(Page::Liveness) => verdict(health.why_not_alive().as_slice()),
         Some(Page::Readiness) => verdict(&health.why_not_ready(&outages.report())),
         Some(Page::Metrics) => {
-            metrics.count_cases(&reporter.views());
+            metrics.count_cases(&reporter.views.lock());
             rendered(prometheus_text::CONTENT_TYPE, metrics.render(&outages.report()))
         }
         Some(Page::Status) => {
-            let cases = reporter.views().open().map(Case::from).collect();
+            let cases = reporter.views.lock().open().map(Case::from).collect();
             let status =
                 Status { version: env!("CARGO_PKG_VERSION"), active: metrics.is_leading(), cases };
             rendered(JSON, serde_json::to_string(&status))

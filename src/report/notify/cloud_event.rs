@@ -12,7 +12,7 @@ const LARGEST: usize = 64 * 1024;
 
 pub fn body(notification: &Notification, dry_run: bool) -> String {
     let Notification { node_name, time, machine, event, report, .. } = notification;
-    let (phase, action) = (notification.phase().name(), notification.action.name());
+    let (phase, action) = (notification.phase().into_str(), notification.action.into_str());
     let id = Sha256::digest(format!("{node_name} {} {action} {phase} {time}", event.id));
     let id = format!("{id:.32x}");
     let text = |text: &str| clip(text, LONGEST_TEXT);
@@ -44,11 +44,11 @@ pub fn body(notification: &Notification, dry_run: bool) -> String {
                 "region": text(&machine.region),
                 "autoScalingGroup": clip(&machine.group, 255),
                 "eventId": text(&event.id),
-                "kind": event.kind.name(),
+                "kind": event.kind.into_str(),
                 "code": text(&event.code),
                 "description": clip(&event.description, 2000),
                 "action": action,
-                "outcome": notification.outcome.name(),
+                "outcome": notification.outcome.into_str(),
                 "deadline": notification.deadline,
                 "secondsLeft": notification.deadline.map(|deadline| time.duration_until(deadline).as_secs()),
                 "pods": pods,

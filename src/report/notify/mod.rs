@@ -12,11 +12,12 @@ mod tests;
 mod webhook_sender;
 mod wire;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 pub use note::list;
+use parking_lot::Mutex;
 pub use target::{SetupError, Target};
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
@@ -34,7 +35,8 @@ const QUEUE_LENGTH: usize = 4096;
 const FLUSH_LIMIT: Duration = Duration::from_secs(4);
 
 /// What became of one post.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Delivery {
     Sent,
     /// The receiver gave an answer that another try would not change.
@@ -43,19 +45,6 @@ pub enum Delivery {
     Failed,
     /// It was given up unsent: the queue was full, it grew stale, or the process stopped.
     Dropped,
-}
-
-impl Delivery {
-    pub const ALL: [Self; 4] = [Self::Sent, Self::Refused, Self::Failed, Self::Dropped];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sent => "sent",
-            Self::Refused => "refused",
-            Self::Failed => "failed",
-            Self::Dropped => "dropped",
-        }
-    }
 }
 
 /// Hears each result of one target. It must not block.
@@ -78,7 +67,7 @@ struct Destination {
 
 impl Destination {
     fn record(&self, delivery: Delivery) {
-        tracing::debug!(receiver = self.target.name, result = delivery.name(), "notification");
+        tracing::debug!(receiver = self.target.name, result = delivery.into_str(), "notification");
         (self.observer)(delivery);
     }
 }
@@ -121,8 +110,7 @@ impl Notifier {
     /// Posts what still waits, within a limit. Nothing is posted afterwards.
     pub async fn flush(&self) {
         self.closing.send_replace(true);
-        let mut senders =
-            std::mem::take(&mut *self.senders.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut senders = std::mem::take(&mut *self.senders.lock());
         let _ = tokio::time::timeout(FLUSH_LIMIT, senders.finish()).await;
         drop(senders);
         for (destination, _) in &self.queues {

@@ -16,7 +16,12 @@ type Shared<T> = Arc<Mutex<Vec<T>>>;
 
 fn settings(format: NotifyFormat, url: &str) -> NotifySettings {
     let url = Some(Secret::new(url.parse().unwrap()));
-    NotifySettings { name: format.name().into(), format: Some(format), url, ..Default::default() }
+    NotifySettings {
+        name: format.into_str().into(),
+        format: Some(format),
+        url,
+        ..Default::default()
+    }
 }
 
 fn target(format: NotifyFormat) -> Target {
@@ -183,7 +188,7 @@ struct Scripted(Shared<(Duration, String)>, Instant, fn(usize) -> Result<(), Fai
 #[async_trait::async_trait]
 impl Wire for Scripted {
     async fn post(&self, body: &str) -> Result<(), Failure> {
-        let mut posts = self.0.lock().unwrap();
+        let mut posts = self.0.lock();
         posts.push((self.1.elapsed(), body.into()));
         self.2(posts.len())
     }
@@ -203,10 +208,10 @@ fn start(targets: Vec<Target>) -> (Notifier, impl Fn(&str, Delivery) -> usize) {
     let heard = results.clone();
     let observer = |name: &str| -> Observer {
         let (name, heard) = (name.to_owned(), heard.clone());
-        Box::new(move |result| heard.lock().unwrap().push((name.clone(), result)))
+        Box::new(move |result| heard.lock().push((name.clone(), result)))
     };
     let count = move |name: &str, result| {
-        results.lock().unwrap().iter().filter(|each| each.0 == name && each.1 == result).count()
+        results.lock().iter().filter(|each| each.0 == name && each.1 == result).count()
     };
     (Notifier::start(targets, Clock::starting_at(at(0)), observer), count)
 }
@@ -230,7 +235,7 @@ async fn a_storm_is_a_few_digests_in_a_chat_and_one_post_each_for_a_machine_besi
     }
     assert_eq!(count("cloudevents", Delivery::Sent), 200);
     pass(11).await;
-    let digests = digests.lock().unwrap();
+    let digests = digests.lock();
     assert!(digests.len() <= 7 && digests[0].0.is_zero(), "{digests:?}");
     assert!(digests.windows(2).all(|pair| pair[1].0 - pair[0].0 > Duration::from_secs(1)));
     assert!(
@@ -246,7 +251,7 @@ async fn a_quiet_chat_gets_each_phase_as_its_own_message() {
     notifier.tell(noticed("a"));
     notifier.tell(ended("a", 0));
     pass(2).await;
-    let posts = posts.lock().unwrap();
+    let posts = posts.lock();
     assert!(posts[0].1.contains("to be drained") && posts[1].1.contains("is drained"));
 }
 
@@ -256,7 +261,7 @@ async fn a_retry_waits_as_long_as_asked_and_sends_the_same_body() {
     let (notifier, count) = start(vec![machine]);
     notifier.tell(noticed("a"));
     pass(200).await;
-    let posts = posts.lock().unwrap();
+    let posts = posts.lock();
     assert_eq!((posts[1].0.as_secs(), &posts[1].1), (90, &posts[0].1));
     assert_eq!(count("cloudevents", Delivery::Sent), 1);
 }
@@ -272,7 +277,7 @@ async fn retries_end_and_a_refusal_gets_none() {
     notifier.tell(noticed("a"));
     notifier.tell(noticed("b"));
     pass(130).await;
-    let tries: Vec<_> = posts.iter().map(|posts| posts.lock().unwrap().len()).collect();
+    let tries: Vec<_> = posts.iter().map(|posts| posts.lock().len()).collect();
     assert!((20..80).contains(&tries[0]) && tries[1..] == [2, 1], "{tries:?}");
     assert_eq!((count("cloudevents", Delivery::Failed), count("slack", Delivery::Refused)), (2, 2));
     assert_eq!(count("discord", Delivery::Dropped), 1);
@@ -388,7 +393,7 @@ async fn a_template_for_slack_mentions_nobody_and_posts_nothing_when_blank() {
     notifier.tell(noticed("quiet"));
     notifier.tell(noticed("<!here>"));
     notifier.flush().await;
-    assert_eq!(*posts.lock().unwrap(), [(Duration::ZERO, r#"{"text":"&lt;!here&gt;"}"#.into())]);
+    assert_eq!(*posts.lock(), [(Duration::ZERO, r#"{"text":"&lt;!here&gt;"}"#.into())]);
 }
 
 #[test]

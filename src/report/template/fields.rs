@@ -118,9 +118,9 @@ fn progress(notification: &Notification) -> Map {
         notification.deadline.map(|it| it.duration_since(notification.time).as_secs());
     let count = |count: usize| Value::Int(count as i64);
     map([
-        ("Phase", notification.phase().name().into()),
-        ("Action", notification.action.name().into()),
-        ("Outcome", notification.outcome.name().into()),
+        ("Phase", notification.phase().into_str().into()),
+        ("Action", notification.action.into_str().into()),
+        ("Outcome", notification.outcome.into_str().into()),
         ("Time", time(Some(notification.time))),
         ("Deadline", time(notification.deadline)),
         ("SecondsLeft", Value::Int(seconds_left.unwrap_or(0).max(0))),

@@ -14,10 +14,11 @@ mod tests;
 mod time;
 mod trial;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use gotmpl::Value;
 use gotmpl::parse::Parser;
+use parking_lot::Mutex;
 
 use super::notification::Notification;
 use body::Body;
@@ -150,11 +151,11 @@ impl Template {
             .func("now", move |_| Ok(now.clone()))
             .func(rewrite::CHARGE, move |values| budget.charge(values))
             .func(rewrite::WRITE, move |piece| {
-                writer.lock().unwrap_or_else(PoisonError::into_inner).write(piece)?;
+                writer.lock().write(piece)?;
                 Ok(Value::from(""))
             })
             .execute_template_to_string(MAIN, &fields::of(notification, self.chat, self.dry_run))?;
-        Ok(std::mem::take(&mut body.lock().unwrap_or_else(PoisonError::into_inner)))
+        Ok(std::mem::take(&mut body.lock()))
     }
 }
 

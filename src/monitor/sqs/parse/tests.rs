@@ -76,7 +76,7 @@ fn told(notice: &Notice) -> String {
         About::Signal(Signal::Started(time)) => vec![format!("started at {}", offset(*time))],
         About::Signal(Signal::Withdrawn(_)) => vec!["withdrawn".into()],
         About::Signal(Signal::Raised(event)) => vec![
-            event.kind.name().into(),
+            event.kind.into_str().into(),
             event.code.clone(),
             event.deadline.map(|time| format!("by {}", offset(time))).unwrap_or_default(),
             event.window_end.map(|time| format!("until {}", offset(time))).unwrap_or_default(),
