@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
-use super::shared::{block_on, environment};
+use super::shared::{block_on, load};
 use super::{complain, help, print, refuse};
-use crate::config::{self, Loaded, Request, Settings};
+use crate::config::{self, Loaded, Request};
 use crate::report::{Target, logging};
 
 pub fn main(args: &[String]) -> ExitCode {
-    match config::load(args, &environment(), config::read_file) {
+    match load(args) {
         Ok(Request::Help) => help(),
         Ok(Request::Version) => print(concat!("lifeboat ", env!("CARGO_PKG_VERSION"), "\n")),
         Ok(Request::Check(Loaded { settings, warnings })) => {
@@ -30,15 +30,12 @@ fn run(Loaded { settings, warnings }: Loaded) -> ExitCode {
     for warning in warnings {
         tracing::warn!("{warning}");
     }
-    match serve(*settings) {
+    let serve = async { crate::app::run(*settings).await.map_err(|error| error.to_string()) };
+    match block_on(serve).flatten() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");
             ExitCode::FAILURE
         }
     }
-}
-
-fn serve(settings: Settings) -> Result<(), String> {
-    block_on(crate::app::run(settings))?.map_err(|error| error.to_string())
 }

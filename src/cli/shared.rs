@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 
 use crate::config::{self, Environment, Loaded, Request};
 use crate::k8s::{Api, ConnectError, without_secrets};
@@ -23,18 +23,21 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     /// Finds the credentials. Nothing is sent yet.
-    pub async fn connect(&self) -> Result<Api, ConnectError> {
+    pub async fn connect(&self) -> Result<Api, String> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let unusable = |error: kube::config::KubeconfigError| {
-            ConnectError::Client(format!("the kubeconfig is unusable: {}", without_secrets(&error)))
+            let why = format!("the kubeconfig is unusable: {}", without_secrets(&error));
+            ConnectError::Client(why).to_string()
         };
-        let file = match (&self.kubeconfig, &self.context) {
-            (None, None) => return Api::connect(None, Outages::default()).await,
-            (Some(path), _) => Kubeconfig::read_from(path),
-            (None, Some(_)) => Kubeconfig::read(),
+        let api = if self.kubeconfig.is_none() && self.context.is_none() {
+            Api::connect(None, Outages::default()).await
+        } else {
+            let file =
+                self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+            let config = Config::from_custom_kubeconfig(file.map_err(unusable)?, &options).await;
+            Api::new(config.map_err(unusable)?, Outages::default())
         };
-        let config = kube::Config::from_custom_kubeconfig(file.map_err(unusable)?, &options).await;
-        Api::new(config.map_err(unusable)?, Outages::default())
+        api.map_err(|error| error.to_string())
     }
 }
 
@@ -49,6 +52,12 @@ pub enum Output {
 /// Reads a flag as the settings read a duration.
 pub fn duration(text: &str) -> Result<Duration, String> {
     config::duration(text).map_err(|problem| problem.message)
+}
+
+/// Reads `--deadline`.
+pub fn deadline(text: &str) -> Result<Duration, String> {
+    let deadline = duration(text)?;
+    if deadline.as_secs() == 0 { Err("must be at least 1s".into()) } else { Ok(deadline) }
 }
 
 /// Runs `work` on a runtime of one thread, with TLS ready for use, unless a task dies first.
@@ -68,18 +77,20 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T, String> {
     outcome
 }
 
-/// Lossy, because `std::env::vars` panics if any variable, even another program's, is not UTF-8.
-pub fn environment() -> Environment {
-    std::env::vars_os()
+/// Reads the flags of `run`, with this process's variables and the file that either names.
+pub fn load(flags: &[String]) -> Result<Request, config::Error> {
+    // Lossy, because `std::env::vars` panics if any variable, even another program's, is not UTF-8.
+    let environment: Environment = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
-        .collect()
+        .collect();
+    config::load(flags, &environment, config::read_file)
 }
 
 /// The daemon's settings, for a command that runs on no node.
 pub fn settings(file: Option<&Path>) -> Result<Loaded, config::Error> {
     let file = file.map(|path| format!("--config={}", path.display()));
     let flags: Vec<_> = file.into_iter().chain(["--node-name=none".into()]).collect();
-    match config::load(&flags, &environment(), config::read_file)? {
+    match load(&flags)? {
         Request::Run(loaded) | Request::Check(loaded) => Ok(loaded),
         Request::Help | Request::Version => Err(config::Error::Usage("no settings given".into())),
     }

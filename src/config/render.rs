@@ -5,8 +5,8 @@ use super::load::FILE_VARIABLE;
 use super::settings::{LISTS, SECTIONS, Settings};
 use super::table::Spec;
 use super::types::{HIDDEN, Shape};
-
-const WIDTH: usize = 100;
+use crate::util::text::WIDTH;
+pub(super) use crate::util::text::wrap;
 
 /// The settings as a file, with secrets hidden.
 pub fn effective(settings: &Settings) -> String {
@@ -100,15 +100,4 @@ pub(super) fn fate(legacy: &Legacy) -> String {
 
 pub(super) fn assignment(spec: &Spec<Settings>, settings: &Settings) -> String {
     format!("{} = {}\n", spec.name(), (spec.show)(settings))
-}
-
-pub(super) fn wrap(indent: &str, text: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split_whitespace() {
-        match lines.last_mut() {
-            Some(line) if line.len() + word.len() < WIDTH => *line += &format!(" {word}"),
-            _ => lines.push(format!("{indent}{word}")),
-        }
-    }
-    lines.join("\n") + "\n"
 }

@@ -1,5 +1,8 @@
 //! Small pieces of wording, and text from outside made safe to show.
 
+/// The longest line of help or of a report.
+pub const WIDTH: usize = 100;
+
 /// As in "1 pod" and "2 pods".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -15,6 +18,18 @@ pub fn one_line(text: &str) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let words = text.split(|c: char| c.is_whitespace() || c.is_control() || reorders(c));
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// Its words as printable lines, each of which starts with `indent`.
+pub fn wrap(indent: &str, text: &str) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for word in printable(text).split_whitespace() {
+        match lines.last_mut() {
+            Some(line) if line.len() + word.len() < WIDTH => line.extend([" ", word]),
+            _ => lines.push(format!("{indent}{word}")),
+        }
+    }
+    lines.join("\n") + "\n"
 }
 
 /// One line of at most `longest` characters.

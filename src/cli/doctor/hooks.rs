@@ -5,7 +5,7 @@ use crate::aws::{LifecycleHook, Transition};
 use crate::handler::hooks::owner::{Arrival, Group, HookOwner, Whose, is_of_eks};
 
 pub fn judge(owner: &HookOwner, group: &str, hooks: &[LifecycleHook]) -> Finding {
-    let check = Check::new("AWS", &format!("hooks of {group}"));
+    let check = Check::new("AWS", format!("hooks of {group}"));
     let whose = |hook: &LifecycleHook| {
         let arrival = Arrival { transition: hook.transition, into_warm_pool: false, direct: false };
         owner.judge(&hook.name, arrival, Group::Described(hooks))

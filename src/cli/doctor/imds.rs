@@ -1,6 +1,7 @@
 //! Node mode: IMDS, its token and hop limit, and whether it describes the Node's machine.
 
 use super::finding::{Check, Finding};
+use super::kubernetes::SET_NODE_NAME;
 use crate::app::options;
 use crate::config::Settings;
 use crate::model::Node;
@@ -85,7 +86,7 @@ fn same_machine(instance: &str, node: Option<&Node>) -> Finding {
         Some((name, own)) if own == instance => check.ok(format!("{instance} is Node {name}")),
         Some((name, other)) => check.failed(
             format!("this is {instance}, but Node {name} is {other}: the wrong node would drain"),
-            "Set NODE_NAME from the pod's spec.nodeName, through the downward API.",
+            SET_NODE_NAME,
         ),
         None => check.unchecked(format!("this is {instance}; no provider ID to compare it with")),
     }

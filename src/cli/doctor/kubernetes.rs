@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
 use super::finding::{Check, Finding};
 use crate::config::Settings;
@@ -19,6 +20,8 @@ const LIMIT: Duration = Duration::from_secs(30);
 
 const REACH: &str = "Check the API server's address (KUBECONFIG, or KUBERNETES_SERVICE_HOST in a \
     pod), its certificate, and any proxy or NetworkPolicy on the way.";
+pub const SET_NODE_NAME: &str =
+    "Set NODE_NAME from the pod's spec.nodeName, through the downward API.";
 
 fn check(name: impl ToString) -> Check {
     Check::new("Kubernetes", name)
@@ -41,7 +44,9 @@ pub async fn examine(
             return stopped(check("credentials").failed(why, remedy));
         }
     };
-    let answers = match review(&api, needs).await {
+    // One at a time, because a busy API server is slow to accept a connection for each.
+    let reviews = stream::iter(needs).then(|need| persist(|| api.is_allowed(&need.right)));
+    let answers: Vec<bool> = match in_time(reviews.try_collect()).await {
         Ok(answers) => answers,
         Err(error) => return stopped(match error.code() {
             Some(401 | 403) => check("credentials").failed(
@@ -51,11 +56,7 @@ pub async fn examine(
             _ => check("API server").failed(error, REACH),
         }),
     };
-    let (finding, nodes) = if settings.queue.enabled {
-        all_nodes(&api).await
-    } else {
-        own_node(&api, &settings.node_name).await
-    };
+    let (finding, nodes) = nodes(&api, settings).await;
     let mut findings = vec![check("credentials").ok("the API server accepts them"), finding];
     findings.extend(needs.iter().zip(answers).map(|(need, answer)| judge(need, answer)));
     (findings, nodes)
@@ -74,21 +75,9 @@ async fn connect(settings: &Settings) -> Result<Api, String> {
     }
 }
 
-/// One at a time, because a busy API server is slow to accept a connection for each.
-async fn review(api: &Api, needs: &[Need<Permission>]) -> Result<Vec<bool>, ApiError> {
-    let (mut answers, end) = (Vec::new(), Instant::now() + LIMIT);
-    for need in needs {
-        answers.push(by(end, persist(|| api.is_allowed(&need.right))).await?);
-    }
-    Ok(answers)
-}
-
-async fn by<T>(
-    end: Instant,
-    call: impl Future<Output = Result<T, ApiError>>,
-) -> Result<T, ApiError> {
+async fn in_time<T>(calls: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     let late = |_| ApiError::Unreachable(format!("not done within {LIMIT:?}"));
-    timeout_at(end, call).await.map_err(late)?
+    timeout(LIMIT, calls).await.map_err(late)?
 }
 
 fn judge(Need { right: permission, cost }: &Need<Permission>, is_allowed: bool) -> Finding {
@@ -106,32 +95,27 @@ fn judge(Need { right: permission, cost }: &Need<Permission>, is_allowed: bool) 
     }
 }
 
-async fn own_node(api: &Api, name: &str) -> (Finding, Option<Vec<Node>>) {
-    match by(Instant::now() + LIMIT, persist(|| api.get_node(name))).await {
-        Ok(node) => (check("Node").ok(format!("{name} exists")), Some(vec![node])),
-        Err(error) if error.is_not_found() => {
-            let remedy = "Set NODE_NAME from the pod's spec.nodeName, through the downward API.";
-            (check("Node").failed(format!("there is no Node named {name:?}"), remedy), None)
-        }
-        Err(error) => (unread(check("Node"), &error), None),
-    }
-}
-
-async fn all_nodes(api: &Api) -> (Finding, Option<Vec<Node>>) {
-    match by(Instant::now() + LIMIT, api.list_all::<Node>(Scope::All)).await {
-        Ok(nodes) => {
+/// Every Node in queue mode, and otherwise Lifeboat's own.
+async fn nodes(api: &Api, settings: &Settings) -> (Finding, Option<Vec<Node>>) {
+    let (all, name) = (settings.queue.enabled, &settings.node_name);
+    let (check, read) = if all {
+        (check("Nodes"), in_time(api.list_all(Scope::All)).await)
+    } else {
+        (check("Node"), in_time(persist(|| api.get_node(name))).await.map(|node| vec![node]))
+    };
+    let finding = match &read {
+        Ok(nodes) if all => {
             let on_ec2 = nodes.iter().filter_map(Node::instance).count();
-            let detail =
-                format!("{}, {on_ec2} with an EC2 provider ID", count(nodes.len(), "Node"));
-            (check("Nodes").ok(detail), Some(nodes))
+            check.ok(format!("{}, {on_ec2} with an EC2 provider ID", count(nodes.len(), "Node")))
         }
-        Err(error) => (unread(check("Nodes"), &error), None),
-    }
-}
-
-fn unread(check: Check, error: &ApiError) -> Finding {
-    match error.code() {
-        Some(403) => check.failed(error, "Grant the permissions on nodes that are listed below."),
-        _ => check.failed(error, REACH),
-    }
+        Ok(_) => check.ok(format!("{name} exists")),
+        Err(error) if error.is_not_found() && !all => {
+            check.failed(format!("there is no Node named {name:?}"), SET_NODE_NAME)
+        }
+        Err(error) if error.code() == Some(403) => {
+            check.failed(error, "Grant the permissions on nodes that are listed below.")
+        }
+        Err(error) => check.failed(error, REACH),
+    };
+    (finding, read.ok())
 }

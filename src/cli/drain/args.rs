@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction};
 
-use crate::cli::shared::{ClusterArgs, Output, duration};
+use crate::cli::shared::{ClusterArgs, Output, deadline, duration};
 use crate::model::Selector;
 
 const DRAIN_HELP: &str = "\
@@ -69,7 +69,7 @@ pub struct DrainArgs {
     pub timeout: Duration,
     /// Rehearse a spot notice with this much time, such as 120s. Pods that are still held at last
     /// call are really deleted, past their budgets
-    #[arg(long, value_name = "DURATION", value_parser = window)]
+    #[arg(long, value_name = "DURATION", value_parser = deadline)]
     pub deadline: Option<Duration>,
     /// Return once every pod has been told to stop, without waiting for it to go
     #[arg(long)]
@@ -100,8 +100,4 @@ fn node_name(text: &str) -> Result<String, &'static str> {
     } else {
         Err("a node's name has only letters, digits, dashes and dots")
     }
-}
-
-fn window(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|span| !span.is_zero()).ok_or("expected more than 0".into())
 }

@@ -2,8 +2,8 @@
 
 use futures::{StreamExt, stream};
 
+use super::MAX_IN_FLIGHT;
 use super::args::DryRun;
-use super::calls::MAX_IN_FLIGHT;
 use super::outcome::{Ending, NodeOutcome};
 use crate::k8s::{Api, Cluster, persist};
 use crate::model::{Node, NodePatch, RecordedPhase, Strength};

@@ -8,8 +8,8 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
+use super::MAX_IN_FLIGHT;
 use super::args::{DrainArgs, DryRun};
-use super::calls::MAX_IN_FLIGHT;
 use super::interrupt::Interrupt;
 use super::outcome::{Ending, NodeOutcome, PodNote};
 use super::preflight::Judged;
@@ -134,20 +134,16 @@ impl<'a> Drains<'a> {
     }
 
     fn terms(&self, node: &Node) -> DrainTerms {
-        DrainTerms {
-            kubelet: if node.ready { Kubelet::Ready } else { Kubelet::Silent },
-            ..self.terms
-        }
+        let kubelet = if node.ready { Kubelet::Ready } else { Kubelet::Silent };
+        DrainTerms { kubelet, ..self.terms }
     }
 
     fn start(&mut self, node: &Node, outcome: &'a mut NodeOutcome) {
         let state = if outcome.changed { "cordoned" } else { "already cordoned" };
         self.screen.say(&format!("{}: {state}", node.name));
         let id = self.drainer.start(&node.name, self.terms(node));
-        self.open.insert(
-            node.name.clone(),
-            Open { id, outcome, checked: Instant::now(), stuck_since: None },
-        );
+        let open = Open { id, outcome, checked: Instant::now(), stuck_since: None };
+        self.open.insert(node.name.clone(), open);
     }
 
     fn hear(&mut self, node: &str, update: Update) {
@@ -260,9 +256,6 @@ fn is_final(hold: &Hold) -> bool {
 
 /// The dry run. On the server each eviction is judged by itself, as if it were the only one.
 pub async fn imagine(api: &Api, args: &DrainArgs, pods: &[Judged], outcome: &mut NodeOutcome) {
-    if outcome.result != Ending::Cordoned {
-        return;
-    }
     outcome.result = Ending::Drained;
     let grace = args.grace_period.try_into().ok();
     for (pod, _) in pods.iter().filter(|(_, verdict)| verdict.treatment == Treatment::Evict) {

@@ -4,7 +4,6 @@
 //! them all, and `evict` has the daemon's evictor empty them.
 
 mod args;
-mod calls;
 mod cordon;
 mod evict;
 mod interrupt;
@@ -25,6 +24,9 @@ use crate::util::text::printable;
 use args::DryRun;
 use interrupt::Interrupt;
 use outcome::{Ending, NodeOutcome, Summary};
+use preflight::Survey;
+
+const MAX_IN_FLIGHT: usize = 16;
 
 pub fn drain(args: &DrainArgs) -> ExitCode {
     match rules(args) {
@@ -51,8 +53,7 @@ fn rules(args: &DrainArgs) -> Result<Rules, config::Error> {
 
 pub fn set_cordon(args: &NodeArgs, wanted: bool) -> ExitCode {
     conclude(args, async {
-        let api = calls::connect(args).await?;
-        let nodes = calls::nodes(&api, &args.nodes).await?;
+        let (api, nodes) = preflight::read_nodes(args).await?;
         Ok(cordon::set(&api, &nodes, wanted, args.dry_run).await)
     })
 }
@@ -60,12 +61,8 @@ pub fn set_cordon(args: &NodeArgs, wanted: bool) -> ExitCode {
 async fn drain_nodes(args: &DrainArgs, rules: Rules) -> Result<Vec<NodeOutcome>, String> {
     let mut interrupt = Interrupt::listen()?;
     let dry_run = args.common.dry_run;
-    let check = async {
-        let api = calls::connect(&args.common).await?;
-        preflight::survey(&api, args, &rules).await.map(|survey| (api, survey))
-    };
-    let (api, survey) = tokio::select! {
-        checked = check => checked?,
+    let survey = tokio::select! {
+        survey = preflight::survey(args, &rules) => survey?,
         () = interrupt.received() => {
             let untouched = |name: &String| NodeOutcome::new(name, Ending::Untouched);
             return Ok(args.common.nodes.iter().map(untouched).collect());
@@ -74,18 +71,18 @@ async fn drain_nodes(args: &DrainArgs, rules: Rules) -> Result<Vec<NodeOutcome>,
     if let Some(refusals) = survey.refusals(args) {
         return Ok(refusals);
     }
-    survey.require_rights(&api, args).await?;
+    survey.require_rights(args).await?;
 
-    let mut outcomes = cordon::set(&api, &survey.nodes, true, dry_run).await;
-    for (outcome, pods) in outcomes.iter_mut().zip(&survey.pods) {
+    let Survey { api, nodes, pods } = &survey;
+    let mut outcomes = cordon::set(api, nodes, true, dry_run).await;
+    for (outcome, pods) in outcomes.iter_mut().zip(pods) {
         outcome.skipped = preflight::skipped(pods);
+        if dry_run != DryRun::None && outcome.result == Ending::Cordoned {
+            evict::imagine(api, args, pods, outcome).await;
+        }
     }
     if dry_run == DryRun::None {
-        evict::run(&api, args, rules, &survey.nodes, &mut outcomes, &mut interrupt).await;
-    } else {
-        for (outcome, pods) in outcomes.iter_mut().zip(&survey.pods) {
-            evict::imagine(&api, args, pods, outcome).await;
-        }
+        evict::run(api, args, rules, nodes, &mut outcomes, &mut interrupt).await;
     }
     Ok(outcomes)
 }

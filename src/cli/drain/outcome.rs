@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::model::PodName;
 use crate::util::text::{count, printable};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
     Cordoned,
@@ -22,6 +22,7 @@ pub enum Ending {
     TimedOut,
     Interrupted,
     /// Interrupted before the cordon.
+    #[default]
     #[serde(rename = "interrupted")]
     Untouched,
     Failed,
@@ -65,7 +66,7 @@ impl PodNote {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct NodeOutcome {
     pub name: String,
     pub result: Ending,
@@ -87,19 +88,7 @@ pub struct NodeOutcome {
 
 impl NodeOutcome {
     pub fn new(name: &str, result: Ending) -> Self {
-        Self {
-            name: name.into(),
-            result,
-            changed: false,
-            cordoned_now: false,
-            seconds: None,
-            error: None,
-            note: None,
-            evicted: Vec::new(),
-            deleted: Vec::new(),
-            skipped: Vec::new(),
-            left: Vec::new(),
-        }
+        Self { name: name.into(), result, ..Self::default() }
     }
 
     pub fn fail(&mut self, error: String) {

@@ -1,39 +1,53 @@
 //! All that can stop a drain before it has changed anything.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::args::{DrainArgs, DryRun};
-use super::calls::{self, MAX_IN_FLIGHT};
+use super::MAX_IN_FLIGHT;
+use super::args::{DrainArgs, DryRun, NodeArgs};
 use super::outcome::{Ending, NodeOutcome, PodNote};
 use crate::drain::{Rules, classify};
-use crate::k8s::{Api, Freshness, Page, Scope, Watchable, persist};
+use crate::k8s::{Api, Cluster, Scope, persist};
 use crate::model::{Node, Permission, Pod, Reason, Treatment, Verdict};
 
 pub type Judged = (Pod, Verdict);
 
 pub struct Survey {
+    pub api: Api,
     pub nodes: Vec<Node>,
     /// Those of each node, sorted.
     pub pods: Vec<Vec<Judged>>,
 }
 
-pub async fn survey(api: &Api, args: &DrainArgs, rules: &Rules) -> Result<Survey, String> {
-    let nodes = calls::nodes(api, &args.common.nodes).await?;
-    let list = async |node: &Node| {
-        let scope = Scope::Node(node.name.clone());
-        let page: Page<Pod> = persist(|| api.list(&scope, Freshness::Latest { limit: None }))
-            .await
-            .map_err(|error| format!("cannot list the pods of {}: {error}", node.name))?;
-        let mut pods = page.items;
+/// The client, and each named node once, in the order given.
+pub async fn read_nodes(args: &NodeArgs) -> Result<(Api, Vec<Node>), String> {
+    let api = args.cluster.connect().await?;
+    let api = if args.dry_run == DryRun::None { api } else { api.validating_only() };
+    let read = async |name: &String| {
+        persist(|| api.get_node(name)).await.map_err(|error| match error {
+            _ if error.is_not_found() => format!("there is no node named {name}"),
+            _ => format!("cannot read node {name} from {}: {error}", api.server()),
+        })
+    };
+    let mut seen = HashSet::new();
+    let names = args.nodes.iter().filter(|name| seen.insert(*name));
+    let nodes = stream::iter(names).map(read).buffered(MAX_IN_FLIGHT).try_collect().await?;
+    Ok((api, nodes))
+}
+
+pub async fn survey(args: &DrainArgs, rules: &Rules) -> Result<Survey, String> {
+    let (api, nodes) = read_nodes(&args.common).await?;
+    let list = async |Node { name, .. }: &Node| {
+        let pods = api.list_all::<Pod>(Scope::Node(name.clone())).await;
+        let mut pods = pods.map_err(|error| format!("cannot list the pods of {name}: {error}"))?;
         pods.retain(|pod| rules.only.selects(&pod.labels));
         pods.sort_by(|a, b| a.name.cmp(&b.name));
         let verdicts: Vec<_> = pods.iter().map(|pod| classify(pod, rules)).collect();
         Ok::<_, String>(pods.into_iter().zip(verdicts).collect::<Vec<_>>())
     };
     let pods = stream::iter(&nodes).map(list).buffered(MAX_IN_FLIGHT).try_collect().await?;
-    Ok(Survey { nodes, pods })
+    Ok(Survey { api, nodes, pods })
 }
 
 impl Survey {
@@ -48,7 +62,7 @@ impl Survey {
     }
 
     /// The evictor outlasts any refusal, so a missing right must be found before it starts.
-    pub async fn require_rights(&self, api: &Api, args: &DrainArgs) -> Result<(), String> {
+    pub async fn require_rights(&self, args: &DrainArgs) -> Result<(), String> {
         if args.common.dry_run == DryRun::Client {
             return Ok(());
         }
@@ -62,7 +76,7 @@ impl Survey {
             (any && deletes, "delete", "pods", &namespaces),
         ];
         let allowed = async |permission: &Permission| {
-            let answer = persist(|| api.is_allowed(permission)).await;
+            let answer = persist(|| self.api.is_allowed(permission)).await;
             answer.map_err(|error| format!("cannot check your permissions: {error}"))
         };
         let mut missing = Vec::new();

@@ -12,37 +12,30 @@ use crate::util::text::{count, printable};
 /// What has scrolled off a terminal cannot be redrawn.
 const MOST_LINES: usize = 12;
 
-pub struct Screen {
-    live: Option<ProgressBar>,
-}
+/// The bar hides itself unless stderr is a terminal.
+pub struct Screen(ProgressBar);
 
 impl Screen {
     pub fn new() -> Self {
-        let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-        let style = ProgressStyle::with_template("{msg}").ok().filter(|_| !bar.is_hidden());
-        Self { live: style.map(|style| bar.with_style(style)) }
+        let style = ProgressStyle::with_template("{msg}");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
+        Self(ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear))
     }
 
     /// A line that stays.
     pub fn say(&self, line: &str) {
-        let write = || complain(&printable(line));
-        match &self.live {
-            Some(bar) => bar.suspend(write),
-            None => write(),
-        }
+        self.0.suspend(|| complain(&printable(line)));
     }
 
     /// A line that the live view makes needless.
     pub fn log(&self, line: &str) {
-        if self.live.is_none() {
+        if self.0.is_hidden() {
             self.say(line);
         }
     }
 
     pub fn show(&self, reports: &BTreeMap<String, Report>, time_left: Option<Duration>) {
-        if let Some(bar) = &self.live {
-            bar.set_message(view(reports, time_left).join("\n"));
-        }
+        self.0.set_message(view(reports, time_left).join("\n"));
     }
 }
 

@@ -8,16 +8,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::ValueEnum;
-use clap::builder::PossibleValue;
-
-use super::shared::{self, ClusterArgs, Output, block_on};
+use super::shared::{self, ClusterArgs, Output, block_on, deadline};
 use super::{complain, fail, print, refuse};
 use crate::app::options;
-use crate::config::{LastCall, Settings};
+use crate::config::{LastCall, Loaded};
 use crate::drain::plan::{self, Options, Plan, RiskKind};
 use crate::util::clock::Clock;
-use read::{Reading, Target};
 
 /// Apart from 1 and 2, so that a script can tell a risk from a plan that was never made.
 const AT_RISK: u8 = 3;
@@ -67,21 +63,6 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-impl ValueEnum for RiskKind {
-    fn value_variants<'a>() -> &'a [Self] {
-        Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.code()))
-    }
-}
-
-fn deadline(text: &str) -> Result<Duration, String> {
-    let deadline = shared::duration(text)?;
-    if deadline.as_secs() == 0 { Err("must be at least 1s".into()) } else { Ok(deadline) }
-}
-
 /// A plan, with what its reader needs in order to weigh it.
 struct Estimate<'a> {
     plan: Plan<'a>,
@@ -91,28 +72,31 @@ struct Estimate<'a> {
 }
 
 pub fn main(args: &Args) -> ExitCode {
-    let loaded = match shared::settings(args.config.as_deref()) {
+    let Loaded { settings, warnings } = match shared::settings(args.config.as_deref()) {
         Ok(loaded) => loaded,
         Err(error) => return refuse(&error),
     };
-    for warning in &loaded.warnings {
+    for warning in warnings {
         complain(&format!("warning: {warning}"));
     }
-    let reading = block_on(async {
-        let api = args.cluster.connect().await.map_err(|error| error.to_string())?;
-        read::read(&api, args.target()).await
-    });
-    let Reading { snapshot, mut warnings } = match reading.flatten() {
+    let (snapshot, mut warnings) = match block_on(read::read(args)).flatten() {
         Ok(reading) => reading,
         Err(error) => return fail(error),
     };
-    if loaded.settings.drain.cordon_only {
+    if settings.drain.cordon_only {
         warnings
             .push("CORDON_ONLY is set, so the daemon drains only where a policy says to".into());
     }
-    let options = args.options(&loaded.settings);
+    let drain = options::drain(&settings);
+    let options = Options {
+        rules: drain.rules,
+        grace: drain.grace,
+        deadline: args.deadline,
+        last_call: settings.drain.last_call != LastCall::Off,
+        ignored: args.ignore_risk.clone(),
+    };
     let plan = plan::plan(&snapshot, &options, Clock::System.now());
-    let estimate = Estimate { plan, options: &options, config: args.settings_file(), warnings };
+    let estimate = Estimate { plan, options: &options, config: settings_file(args), warnings };
     let printed = match args.output {
         Output::Text => print(&text::render(&estimate, !args.all || args.pods, args.all)),
         Output::Json => json::render(&estimate).map_or_else(fail, |json| print(&json)),
@@ -121,29 +105,7 @@ pub fn main(args: &Args) -> ExitCode {
     if at_risk && printed == ExitCode::SUCCESS { AT_RISK.into() } else { printed }
 }
 
-impl Args {
-    fn target(&self) -> Target<'_> {
-        match &self.selector {
-            Some(selector) => Target::Selected(selector),
-            None if self.all => Target::All,
-            None => Target::Named(&self.nodes),
-        }
-    }
-
-    fn options(&self, settings: &Settings) -> Options {
-        let drain = options::drain(settings);
-        Options {
-            rules: drain.rules,
-            grace: drain.grace,
-            deadline: self.deadline,
-            last_call: settings.drain.last_call != LastCall::Off,
-            ignored: self.ignore_risk.clone(),
-        }
-    }
-
-    fn settings_file(&self) -> Option<String> {
-        let path =
-            self.config.clone().or_else(|| Some(std::env::var_os("LIFEBOAT_CONFIG")?.into()));
-        path.map(|path| path.display().to_string()).filter(|path| !path.is_empty())
-    }
+fn settings_file(args: &Args) -> Option<String> {
+    let path = args.config.clone().or_else(|| Some(std::env::var_os("LIFEBOAT_CONFIG")?.into()));
+    path.map(|path| path.display().to_string()).filter(|path| !path.is_empty())
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::drain::plan::{Snapshot, Unchecked, is_replica};
+use super::Args;
+use crate::drain::plan::{Snapshot, is_replica};
 use crate::k8s::{Api, ApiError, Scope};
 use crate::model::{Budget, Node, Pod};
 
@@ -12,22 +13,11 @@ use crate::model::{Budget, Node, Pod};
 const FEW_NODES: usize = 8;
 const LISTS_AT_ONCE: usize = 8;
 
-#[derive(Clone, Copy)]
-pub enum Target<'a> {
-    Named(&'a [String]),
-    Selected(&'a str),
-    All,
-}
-
-pub struct Reading {
-    pub snapshot: Snapshot,
-    /// What the reader must know about gaps in the snapshot.
-    pub warnings: Vec<String>,
-}
-
-pub async fn read(api: &Api, target: Target<'_>) -> Result<Reading, String> {
-    let nodes = nodes(api, target).await?;
-    let whole_cluster = matches!(target, Target::All) || nodes.len() > FEW_NODES;
+/// The snapshot, and what the reader must know about gaps in it.
+pub async fn read(args: &Args) -> Result<(Snapshot, Vec<String>), String> {
+    let api = &args.cluster.connect().await?;
+    let nodes = nodes(api, args).await?;
+    let whole_cluster = args.all || nodes.len() > FEW_NODES;
     let pods = async {
         if whole_cluster { api.list_all(Scope::All).await } else { pods_around(api, &nodes).await }
     };
@@ -38,67 +28,55 @@ pub async fn read(api: &Api, target: Target<'_>) -> Result<Reading, String> {
     let mut warnings = Vec::new();
     match budgets {
         Ok(budgets) => snapshot.budgets = budgets,
-        Err(error) if error.code() == Some(403) && !matches!(target, Target::All) => {
+        Err(error) if error.code() == Some(403) && !args.all => {
             warnings.extend(budgets_by_namespace(api, &mut snapshot).await);
         }
         Err(error) => {
-            snapshot.unchecked = Unchecked::Everywhere;
+            snapshot.unchecked = namespaces(&snapshot.pods);
             warnings.push(format!("Budgets are unchecked: {error}"));
         }
     }
-    Ok(Reading { snapshot, warnings })
+    Ok((snapshot, warnings))
 }
 
-async fn nodes(api: &Api, target: Target<'_>) -> Result<Vec<String>, String> {
-    let filter = match target {
-        Target::Named([name]) if is_plain(name) => Scope::Node(name.clone()),
-        Target::Selected(selector) => Scope::Labelled(selector.to_string()),
-        Target::Named(_) | Target::All => Scope::All,
+async fn nodes(api: &Api, args: &Args) -> Result<Vec<String>, String> {
+    let scope = match (&args.selector, &args.nodes[..]) {
+        (Some(selector), _) => Scope::Labelled(selector.clone()),
+        // A field selector cannot hold these unescaped.
+        (None, [name]) if !name.contains([',', '=', '\\']) => Scope::Node(name.clone()),
+        (None, _) => Scope::All,
     };
-    let found = api.list_all::<Node>(filter).await;
+    let found = api.list_all::<Node>(scope).await;
     let found = found.map_err(|error| format!("cannot list nodes: {error}"))?;
     let found: BTreeSet<_> = found.into_iter().map(|node| node.name).collect();
-    match target {
-        Target::Named(names) => {
-            let names: BTreeSet<_> = names.iter().cloned().collect();
-            let missing: Vec<_> = names.difference(&found).map(|it| format!("{it:?}")).collect();
-            if missing.is_empty() {
-                Ok(names.into_iter().collect())
-            } else {
-                Err(format!("no node is named {}", missing.join(" or ")))
-            }
-        }
+    let named: BTreeSet<_> = args.nodes.iter().cloned().collect();
+    let missing: Vec<_> = named.difference(&found).map(|it| format!("{it:?}")).collect();
+    match &args.selector {
+        _ if !missing.is_empty() => Err(format!("no node is named {}", missing.join(" or "))),
+        _ if !named.is_empty() => Ok(Vec::from_iter(named)),
+        _ if !found.is_empty() => Ok(Vec::from_iter(found)),
         // An empty plan would pass `--check` for a mistyped selector or the wrong cluster.
-        Target::Selected(selector) if found.is_empty() => {
-            Err(format!("no node matches the selector {selector:?}"))
-        }
-        Target::All if found.is_empty() => Err("the cluster has no nodes".into()),
-        Target::Selected(_) | Target::All => Ok(found.into_iter().collect()),
+        Some(selector) => Err(format!("no node matches the selector {selector:?}")),
+        None => Err("the cluster has no nodes".into()),
     }
-}
-
-/// Whether a field selector can hold it unescaped.
-fn is_plain(name: &str) -> bool {
-    !name.contains([',', '=', '\\'])
 }
 
 /// The pods on these nodes, and those elsewhere that could be their replicas.
 async fn pods_around(api: &Api, nodes: &[String]) -> Result<Vec<Pod>, ApiError> {
-    let lists = async |filters: Vec<Scope>| -> Result<Vec<Pod>, ApiError> {
-        let lists = stream::iter(filters).map(|filter| api.list_all(filter));
-        lists.buffer_unordered(LISTS_AT_ONCE).try_concat().await
-    };
-    let mut pods = lists(nodes.iter().map(|node| Scope::Node(node.to_string())).collect()).await?;
+    let mut pods = pods_in(api, nodes.iter().cloned().map(Scope::Node)).await?;
     let namespaces = namespaces(pods.iter().filter(|pod| is_replica(pod)));
-    let others =
-        lists(namespaces.into_iter().map(|name| Scope::Namespace(name.to_string())).collect())
-            .await?;
+    let others = pods_in(api, namespaces.into_iter().map(Scope::Namespace)).await?;
     pods.extend(others.into_iter().filter(|pod| !nodes.contains(&pod.node)));
     Ok(pods)
 }
 
-fn namespaces<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<&'a str> {
-    pods.map(|pod| pod.name.namespace.as_str()).collect()
+async fn pods_in(api: &Api, scopes: impl Iterator<Item = Scope>) -> Result<Vec<Pod>, ApiError> {
+    let lists = stream::iter(scopes).map(|scope| api.list_all(scope));
+    lists.buffer_unordered(LISTS_AT_ONCE).try_concat().await
+}
+
+fn namespaces<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> BTreeSet<String> {
+    pods.into_iter().map(|pod| pod.name.namespace.clone()).collect()
 }
 
 /// For a caller who may list budgets in some namespaces only. Returns a warning about the others.
@@ -106,19 +84,18 @@ async fn budgets_by_namespace(api: &Api, snapshot: &mut Snapshot) -> Option<Stri
     let nodes: BTreeSet<_> = snapshot.nodes.iter().collect();
     let here = snapshot.pods.iter().filter(|pod| nodes.contains(&pod.node));
     let lists = stream::iter(namespaces(here)).map(async |namespace| {
-        (namespace, api.list_all(Scope::Namespace(namespace.to_string())).await)
+        (api.list_all::<Budget>(Scope::Namespace(namespace.clone())).await, namespace)
     });
-    let (mut unchecked, mut cause) = (Vec::new(), None);
-    for (namespace, list) in lists.buffered(LISTS_AT_ONCE).collect::<Vec<_>>().await {
+    let mut cause = None;
+    for (list, namespace) in lists.buffered(LISTS_AT_ONCE).collect::<Vec<_>>().await {
         match list {
-            Ok(budgets) => snapshot.budgets.extend::<Vec<Budget>>(budgets),
+            Ok(budgets) => snapshot.budgets.extend(budgets),
             Err(error) => {
-                unchecked.push(namespace.to_owned());
+                snapshot.unchecked.insert(namespace);
                 cause.get_or_insert(error);
             }
         }
     }
-    let warning = format!("Budgets are unchecked in {}: {}", unchecked.join(", "), cause?);
-    snapshot.unchecked = Unchecked::Namespaces(unchecked.into_iter().collect());
-    Some(warning)
+    let unchecked = Vec::from_iter(snapshot.unchecked.iter().cloned()).join(", ");
+    Some(format!("Budgets are unchecked in {unchecked}: {}", cause?))
 }

@@ -1,11 +1,11 @@
 //! The plan for people.
 
-use super::Estimate;
-use crate::drain::plan::{NodePlan, Outcome, Plan, PodPlan, Ruling};
-use crate::model::Reason;
-use crate::util::text::printable;
+use std::collections::BTreeSet;
 
-const WIDTH: usize = 100;
+use super::Estimate;
+use crate::drain::plan::{NodePlan, Outcome, Plan, PodPlan, RiskKind, Ruling, Summary};
+use crate::model::Reason;
+use crate::util::text::{WIDTH, printable, wrap};
 
 /// `ranked` asks for the ranking even of a single node.
 pub fn render(estimate: &Estimate, with_pods: bool, ranked: bool) -> String {
@@ -21,7 +21,7 @@ pub fn render(estimate: &Estimate, with_pods: bool, ranked: bool) -> String {
     if !with_pods && plan.is_at_risk() {
         sections.push("Name a node, or add --pods, to see each risk explained.\n".into());
     }
-    sections.extend(warnings.iter().map(|warning| wrap(&format!("Warning: {warning}"), "")));
+    sections.extend(warnings.iter().map(|warning| wrap("", &format!("Warning: {warning}"))));
     sections.push(footer(estimate));
     sections.join("\n")
 }
@@ -34,11 +34,9 @@ fn node(node: &NodePlan, seconds: u64) -> Vec<String> {
     } else {
         format!("AT RISK with {seconds} s to get out")
     };
-    let [evict, block, skip] =
-        [Outcome::Evict, Outcome::MayBlock, Outcome::Skip].map(|outcome| node.count(outcome));
+    let NodePlan { name, summary: Summary { evict, may_block, skip, .. }, .. } = node;
     let mut sections = vec![format!(
-        "Node {}: {answer} ({evict} evict, {block} may-block, {skip} skip)\n",
-        node.name
+        "Node {name}: {answer} ({evict} evict, {may_block} may-block, {skip} skip)\n"
     )];
     if !node.pods.is_empty() {
         let titles = ["NAMESPACE", "POD", "OUTCOME", "GRACE", "BUDGET", "REASON"];
@@ -46,42 +44,37 @@ fn node(node: &NodePlan, seconds: u64) -> Vec<String> {
     }
     if !node.risks.is_empty() {
         let risks = node.risks.iter();
-        let risks = risks.map(|it| format!("  {}\n{}", it.kind.code(), wrap(&it.message, "    ")));
+        let risks = risks.map(|it| format!("  {}\n{}", it.kind, wrap("    ", &it.message)));
         sections.push(format!("  Risks, gravest first:\n{}", risks.collect::<String>()));
     }
     sections
 }
 
-fn row(planned: &PodPlan) -> [String; 6] {
-    let stays = planned.outcome() == Outcome::Skip;
-    let budget = match planned.budgets[..] {
+fn row(pod: &PodPlan) -> [String; 6] {
+    let stays = pod.outcome == Outcome::Skip;
+    let budget = match pod.budgets.as_deref() {
         _ if stays => "-".into(),
-        _ if !planned.checked => "unchecked".into(),
-        [] => "-".into(),
-        [one] if planned.ruling == Some(Ruling::Allowed) => {
+        None => "unchecked".into(),
+        Some([]) => "-".into(),
+        Some([one]) if pod.ruling == Some(Ruling::Allowed) => {
             format!("{} (allows {})", one.name, one.allowed)
         }
-        _ => planned.budgets.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(","),
+        Some(all) => all.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(","),
     };
-    let (_, mut reason) = planned.reason();
-    if stays {
-        reason += if planned.is_protected() { " (protective)" } else { " (normal)" };
-    }
-    let unasked = planned.ruling.filter(|it| matches!(it, Ruling::Unready | Ruling::Exempt));
-    let said_below =
-        planned.outcome() == Outcome::Evict && planned.verdict.reason == Reason::EmptyDir;
-    let mut notes = if said_below { Vec::new() } else { vec![reason] };
-    notes.extend(unasked.filter(|_| !planned.budgets.is_empty()).map(|it| it.to_string()));
-    notes.extend(planned.rules().iter().map(|rule| format!("rule: {rule}")));
-    notes.extend(planned.loses_empty_dir().then(|| "its emptyDir data is lost".into()));
-    [
-        planned.pod.name.namespace.clone(),
-        planned.pod.name.name.clone(),
-        planned.outcome().code().into(),
-        if stays { "-".into() } else { format!("{}s", planned.grace) },
-        budget,
-        notes.join("; "),
-    ]
+    let mut notes = match pod.skip {
+        Some(skip) => vec![format!("{} ({skip})", pod.message)],
+        // The last note says it better.
+        None if pod.outcome == Outcome::Evict && pod.verdict.reason == Reason::EmptyDir => vec![],
+        None => vec![pod.message.clone()],
+    };
+    let is_covered = pod.budgets.as_ref().is_some_and(|all| !all.is_empty());
+    let unasked = pod.ruling.filter(|it| matches!(it, Ruling::Unready | Ruling::Exempt));
+    notes.extend(unasked.filter(|_| is_covered).map(|it| it.to_string()));
+    notes.extend(pod.rules.iter().map(|rule| format!("rule: {rule}")));
+    notes.extend(pod.loses_empty_dir.then(|| "its emptyDir data is lost".into()));
+    let grace = if stays { "-".into() } else { format!("{}s", pod.grace) };
+    let outcome = pod.outcome.to_string();
+    [pod.namespace.into(), pod.name.into(), outcome, grace, budget, notes.join("; ")]
 }
 
 fn ranking(plan: &Plan, seconds: u64) -> Vec<String> {
@@ -91,18 +84,20 @@ fn ranking(plan: &Plan, seconds: u64) -> Vec<String> {
     if nodes.is_empty() {
         return vec![count];
     }
-    let nodes = nodes.iter().map(|(node, exposure)| {
-        let pods = format!("{} of {}", exposure.pods.len(), node.pods.len());
-        [node.name.into(), pods, exposure.codes().join(", ")]
+    let codes =
+        |kinds: &BTreeSet<_>| Vec::from_iter(kinds.iter().map(RiskKind::to_string)).join(", ");
+    let nodes = nodes.iter().map(|node| {
+        let pods = format!("{} of {}", node.summary.pods_at_risk, node.summary.pods);
+        [node.name.into(), pods, codes(&node.risks.iter().map(|risk| risk.kind).collect())]
     });
     let workloads = plan.workloads_at_risk();
     let rows = workloads.iter().map(|it| {
         [
-            it.workload.namespace.into(),
+            it.namespace.into(),
             format!("{}/{}", it.workload.kind, it.workload.name),
-            it.exposure.pods.len().to_string(),
+            it.pods.len().to_string(),
             it.nodes.len().to_string(),
-            it.exposure.codes().join(", "),
+            codes(&it.risks),
         ]
     });
     vec![
@@ -128,11 +123,11 @@ fn footer(Estimate { plan, options, config, .. }: &Estimate) -> String {
     used.extend(
         rules.skip_tolerating.iter().map(|key| format!("skipping pods that tolerate {key}")),
     );
-    used.extend(options.ignored.iter().map(|kind| format!("ignoring {}", kind.code())));
+    used.extend(options.ignored.iter().map(|kind| format!("ignoring {kind}")));
     format!(
         "This is an estimate, made at {:.0}. Nothing was changed.\n{}",
         plan.made_at,
-        wrap(&format!("Options: {}.", used.join(", ")), "")
+        wrap("", &format!("Options: {}.", used.join(", ")))
     )
 }
 
@@ -147,15 +142,4 @@ fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; 
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
-}
-
-fn wrap(text: &str, indent: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for word in printable(text).split_whitespace() {
-        match lines.last_mut() {
-            Some(line) if line.len() + word.len() < WIDTH => line.extend([" ", word]),
-            _ => lines.push(format!("{indent}{word}")),
-        }
-    }
-    lines.join("\n") + "\n"
 }

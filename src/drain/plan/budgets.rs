@@ -4,20 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use kube::core::Expression;
+use serde::{Serialize, Serializer};
 
 use crate::model::{Budget, Pod};
 
 /// The Eviction API refuses once a budget has more unconfirmed evictions than this.
 const MOST_PENDING: usize = 2000;
-
-/// Where the budgets could not be listed.
-#[derive(Clone, Debug, Default)]
-pub enum Unchecked {
-    #[default]
-    Nowhere,
-    Namespaces(BTreeSet<String>),
-    Everywhere,
-}
 
 /// What the budgets say to the eviction of one pod, were it the first to go.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +49,12 @@ impl Ruling {
     }
 }
 
+impl Serialize for Ruling {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(self.code())
+    }
+}
+
 impl fmt::Display for Ruling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -80,11 +78,11 @@ type Shelf<'a> = (&'a str, Option<&'a str>, Option<&'a str>);
 /// could select it, however many its namespace has.
 pub struct Budgets<'a> {
     shelves: HashMap<Shelf<'a>, Vec<&'a Budget>>,
-    unchecked: &'a Unchecked,
+    unchecked: &'a BTreeSet<String>,
 }
 
 impl<'a> Budgets<'a> {
-    pub fn new(budgets: &'a [Budget], unchecked: &'a Unchecked) -> Self {
+    pub fn new(budgets: &'a [Budget], unchecked: &'a BTreeSet<String>) -> Self {
         let mut shelves: HashMap<Shelf, Vec<&Budget>> = HashMap::new();
         for budget in budgets {
             let Some(selector) = &budget.selector else {
@@ -103,25 +101,17 @@ impl<'a> Budgets<'a> {
         Self { shelves, unchecked }
     }
 
-    /// The ruling, and the budgets that select the pod, by name.
-    pub fn judge(&self, pod: &'a Pod) -> (Ruling, Vec<&'a Budget>) {
-        let covering = self.covering(pod);
-        let ruling = match covering[..] {
+    /// The ruling, and the budgets that select the pod, by name, if they could be listed.
+    pub fn judge(&self, pod: &'a Pod) -> (Ruling, Option<Vec<&'a Budget>>) {
+        let covering = (!self.unchecked.contains(&pod.name.namespace)).then(|| self.covering(pod));
+        let ruling = match covering.as_deref() {
             _ if !pod.is_subject_to_budgets() => Ruling::Exempt,
-            _ if !self.are_known_for(pod) => Ruling::Unchecked,
-            [] => Ruling::Uncovered,
-            [budget] => rule(budget, pod),
-            _ => Ruling::Several,
+            None => Ruling::Unchecked,
+            Some([]) => Ruling::Uncovered,
+            Some([budget]) => rule(budget, pod),
+            Some(_) => Ruling::Several,
         };
         (ruling, covering)
-    }
-
-    pub fn are_known_for(&self, pod: &Pod) -> bool {
-        match self.unchecked {
-            Unchecked::Nowhere => true,
-            Unchecked::Namespaces(namespaces) => !namespaces.contains(&pod.name.namespace),
-            Unchecked::Everywhere => false,
-        }
     }
 
     fn covering(&self, pod: &'a Pod) -> Vec<&'a Budget> {

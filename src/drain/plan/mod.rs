@@ -1,4 +1,6 @@
 //! What a drain would do to some nodes, and what would go wrong. Nothing here does I/O.
+//!
+//! What is serialized is `plan --output json`, and released API: add names, and change none.
 
 mod budgets;
 mod ranking;
@@ -7,13 +9,15 @@ mod risks;
 mod tests;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Serialize, Serializer};
 
 use budgets::Budgets;
-pub use budgets::{Ruling, Unchecked};
+pub use budgets::Ruling;
 pub use ranking::WorkloadAtRisk;
 pub use risks::{Risk, RiskKind};
 pub use workload::{Workload, is_replica};
@@ -29,7 +33,8 @@ pub struct Snapshot {
     /// Those on the nodes, and at least every replica of theirs elsewhere.
     pub pods: Vec<Pod>,
     pub budgets: Vec<Budget>,
-    pub unchecked: Unchecked,
+    /// The namespaces whose budgets could not be listed.
+    pub unchecked: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,43 +56,74 @@ pub struct Plan<'a> {
     pub nodes: Vec<NodePlan<'a>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct NodePlan<'a> {
     pub name: &'a str,
-    /// By namespace and name.
-    pub pods: Vec<PodPlan<'a>>,
+    pub summary: Summary,
     /// The gravest first.
     pub risks: Vec<Risk<'a>>,
+    /// By namespace and name.
+    pub pods: Vec<PodPlan<'a>>,
+    #[serde(skip)]
     pub has_ignored_risks: bool,
 }
 
-#[derive(Debug)]
-pub struct PodPlan<'a> {
-    pub pod: &'a Pod,
-    pub verdict: Verdict,
-    /// Nothing for a pod that stays.
-    pub ruling: Option<Ruling>,
-    pub budgets: Vec<&'a Budget>,
-    /// Whether the budgets of its namespace could be listed.
-    pub checked: bool,
-    /// The seconds that it would ask for, or has left if it is terminating.
-    pub grace: u64,
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub at_risk: bool,
+    pub pods: usize,
+    pub evict: usize,
+    pub skip: usize,
+    pub may_block: usize,
+    pub pods_at_risk: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodPlan<'a> {
+    #[serde(skip)]
+    pub pod: &'a Pod,
+    #[serde(skip)]
+    pub verdict: Verdict,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub outcome: Outcome,
+    /// The code of what decides its outcome, which `message` gives in words.
+    pub reason: &'static str,
+    pub message: String,
+    /// A skip is `protective` if the pod should leave, and stays only to be kept from harm.
+    pub skip: Option<&'static str>,
+    /// Nothing if the budgets of its namespace could not be listed.
+    #[serde(serialize_with = "budget_names")]
+    pub budgets: Option<Vec<&'a Budget>>,
+    /// Nothing for a pod that stays.
+    #[serde(rename = "budgetRuling")]
+    pub ruling: Option<Ruling>,
+    pub loses_empty_dir: bool,
+    /// What it would ask for, or has left if it is terminating.
+    #[serde(rename = "gracePeriodSeconds")]
+    pub grace: u64,
+    /// The pod rules that shape its leaving.
+    pub rules: Vec<&'static str>,
+    pub workload: Workload<'a>,
+}
+
+fn budget_names<S: Serializer>(budgets: &Option<Vec<&Budget>>, out: S) -> Result<S::Ok, S::Error> {
+    budgets.as_ref().map(|all| Vec::from_iter(all.iter().map(|it| &it.name))).serialize(out)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Evict,
     Skip,
     MayBlock,
 }
 
-impl Outcome {
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::Evict => "evict",
-            Self::Skip => "skip",
-            Self::MayBlock => "may-block",
-        }
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -106,67 +142,66 @@ pub fn plan<'a>(snapshot: &'a Snapshot, options: &Options, now: Timestamp) -> Pl
         let found = risks::find(&pods, &census, options).into_iter();
         let (ignored, risks) =
             found.partition::<Vec<_>, _>(|it| options.ignored.contains(&it.kind));
-        NodePlan { name, pods, risks, has_ignored_risks: !ignored.is_empty() }
+        let summary = Summary::new(&pods, &risks);
+        NodePlan { name, summary, risks, pods, has_ignored_risks: !ignored.is_empty() }
     });
     Plan { made_at: now, nodes: nodes.collect() }
+}
+
+impl Summary {
+    fn new(pods: &[PodPlan], risks: &[Risk]) -> Self {
+        let count = |outcome| pods.iter().filter(|pod| pod.outcome == outcome).count();
+        let at_risk: BTreeSet<_> =
+            risks.iter().flat_map(|it| &it.pods).map(|it| &it.name).collect();
+        Self {
+            at_risk: !risks.is_empty(),
+            pods: pods.len(),
+            evict: count(Outcome::Evict),
+            skip: count(Outcome::Skip),
+            may_block: count(Outcome::MayBlock),
+            pods_at_risk: at_risk.len(),
+        }
+    }
 }
 
 impl<'a> PodPlan<'a> {
     fn new(pod: &'a Pod, budgets: &Budgets<'a>, options: &Options, now: Timestamp) -> Self {
         let verdict = drain::classify(pod, &options.rules);
-        let checked = budgets.are_known_for(pod);
+        let Verdict { treatment, reason, handling } = verdict;
         let (ruling, budgets) = budgets.judge(pod);
-        let leaves = matches!(verdict.treatment, Treatment::Evict | Treatment::Await);
-        let grace = match pod.gone_by {
-            Some(end) => now.left_until(end).as_secs(),
-            None if pod.is_finished() => 0,
-            None => options.grace.unwrap_or(pod.grace).into(),
+        let leaves = matches!(treatment, Treatment::Evict | Treatment::Await);
+        let (outcome, reason, message) = match (leaves, ruling.blocks()) {
+            (true, true) => (Outcome::MayBlock, ruling.code(), ruling.to_string()),
+            (true, false) => (Outcome::Evict, reason_code(reason), reason.to_string()),
+            (false, _) => (Outcome::Skip, reason_code(reason), reason.to_string()),
         };
-        Self { pod, verdict, ruling: leaves.then_some(ruling), budgets, checked, grace }
-    }
-
-    pub fn outcome(&self) -> Outcome {
-        match self.ruling {
-            None => Outcome::Skip,
-            Some(ruling) if ruling.blocks() => Outcome::MayBlock,
-            Some(_) => Outcome::Evict,
-        }
-    }
-
-    /// The stable code of what decides its outcome, and the same in words.
-    pub fn reason(&self) -> (&'static str, String) {
-        match self.ruling.filter(|ruling| ruling.blocks()) {
-            Some(ruling) => (ruling.code(), ruling.to_string()),
-            None => (reason_code(self.verdict.reason), self.verdict.reason.to_string()),
-        }
-    }
-
-    /// It should leave, and is skipped only to keep it from harm.
-    pub fn is_protected(&self) -> bool {
-        self.verdict.treatment == Treatment::Protect
-    }
-
-    /// The pod rules that shape its leaving.
-    pub fn rules(&self) -> Vec<&'static str> {
-        let handling = self.verdict.handling;
+        let skip = if treatment == Treatment::Protect { "protective" } else { "normal" };
         let rules =
             [(handling.wait, "wait"), (handling.last, "last"), (handling.evict_only, "evict-only")];
-        let apply = |(set, name): (bool, _)| (set && self.ruling.is_some()).then_some(name);
-        rules.into_iter().filter_map(apply).collect()
-    }
-
-    pub fn loses_empty_dir(&self) -> bool {
-        self.pod.has_empty_dir && self.outcome() != Outcome::Skip
+        let rules = rules.into_iter().filter_map(|(set, name)| (set && leaves).then_some(name));
+        Self {
+            pod,
+            verdict,
+            namespace: &pod.name.namespace,
+            name: &pod.name.name,
+            outcome,
+            reason,
+            message,
+            skip: (!leaves).then_some(skip),
+            budgets,
+            ruling: leaves.then_some(ruling),
+            loses_empty_dir: leaves && pod.has_empty_dir,
+            grace: match pod.gone_by {
+                Some(end) => now.left_until(end).as_secs(),
+                None if pod.is_finished() => 0,
+                None => options.grace.unwrap_or(pod.grace).into(),
+            },
+            rules: rules.collect(),
+            workload: Workload::of(pod),
+        }
     }
 }
 
-impl NodePlan<'_> {
-    pub fn count(&self, outcome: Outcome) -> usize {
-        self.pods.iter().filter(|pod| pod.outcome() == outcome).count()
-    }
-}
-
-/// These are released API.
 fn reason_code(reason: Reason) -> &'static str {
     match reason {
         Reason::OwnPod => "own-pod",

@@ -1,15 +1,19 @@
 //! What could keep a node from getting out in time, or take a service down as it does.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use serde::{Serialize, Serializer};
 
 use super::budgets::Ruling;
 use super::workload::{self, Replicas, Workload, is_replica};
 use super::{Options, PodPlan};
-use crate::model::{Budget, Pod};
+use crate::model::{Budget, Pod, Treatment};
 use crate::util::text::count;
 
-/// The gravest first. The codes are released API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
 pub enum RiskKind {
     BudgetNeverAllows,
     SeveralBudgets,
@@ -23,43 +27,26 @@ pub enum RiskKind {
     BudgetsUnchecked,
 }
 
-impl RiskKind {
-    pub const ALL: &[Self] = &[
-        Self::BudgetNeverAllows,
-        Self::SeveralBudgets,
-        Self::AllReplicasHere,
-        Self::ProtectedPod,
-        Self::BudgetExhausted,
-        Self::BudgetStale,
-        Self::OneAtATime,
-        Self::GraceTooLong,
-        Self::SingleReplica,
-        Self::BudgetsUnchecked,
-    ];
-
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::BudgetNeverAllows => Ruling::Never.code(),
-            Self::SeveralBudgets => Ruling::Several.code(),
-            Self::AllReplicasHere => "all-replicas-here",
-            Self::ProtectedPod => "protected-pod",
-            Self::BudgetExhausted => Ruling::Exhausted.code(),
-            Self::BudgetStale => Ruling::Stale.code(),
-            Self::OneAtATime => "one-at-a-time",
-            Self::GraceTooLong => "grace-too-long",
-            Self::SingleReplica => "single-replica",
-            Self::BudgetsUnchecked => Ruling::Unchecked.code(),
-        }
+impl fmt::Display for RiskKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Risk<'a> {
+    #[serde(rename = "code")]
     pub kind: RiskKind,
-    /// Never empty.
-    pub pods: Vec<&'a Pod>,
-    pub budgets: Vec<&'a Budget>,
     pub message: String,
+    /// Never empty.
+    #[serde(serialize_with = "pod_names")]
+    pub pods: Vec<&'a Pod>,
+    /// Each as `namespace/name`.
+    pub budgets: Vec<String>,
+}
+
+fn pod_names<S: Serializer>(pods: &[&Pod], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(pods.iter().map(|pod| pod.name.to_string()))
 }
 
 type Group<'p, 'a> = [&'p PodPlan<'a>];
@@ -69,8 +56,7 @@ pub fn find<'a>(
     census: &HashMap<Workload<'a>, Replicas>,
     options: &Options,
 ) -> Vec<Risk<'a>> {
-    let mut risks = Vec::new();
-    risks.extend(of_budgets(pods, options));
+    let mut risks = of_budgets(pods, options);
     risks.extend(of_replicas(pods, census));
     risks.extend(of_grace(pods, options));
     risks.extend(of_protection(pods));
@@ -107,16 +93,18 @@ fn of_budgets<'a>(pods: &[PodPlan<'a>], options: &Options) -> Vec<Risk<'a>> {
             Ruling::Unchecked => RiskKind::BudgetsUnchecked,
             Ruling::Exempt | Ruling::Uncovered | Ruling::Unready => return None,
         };
-        Some((kind, pod.budgets.iter().map(|it| (&it.namespace, &it.name)).collect::<Vec<_>>()))
+        Some((
+            kind,
+            Vec::from_iter(pod.budgets.iter().flatten().map(|it| (&it.namespace, &it.name))),
+        ))
     });
     let of_group = |((kind, names), group): ((_, Vec<_>), Vec<&PodPlan<'a>>)| {
-        let budgets = group.first()?.budgets.clone();
         let held = pods_in(&group);
-        let Some(budget) = budgets.first() else {
+        let Some(budget) = group.first()?.budgets.iter().flatten().next() else {
             return Some(risk(kind, &group, format!("The budgets of {held} could not be listed.")));
         };
-        let names: Vec<_> = names.iter().map(|(space, name)| format!("{space}/{name}")).collect();
-        let names = names.join(" and ");
+        let budgets: Vec<_> = names.iter().map(|(space, name)| format!("{space}/{name}")).collect();
+        let names = budgets.join(" and ");
         let cause = match kind {
             RiskKind::SeveralBudgets => {
                 format!("Budgets {names} overlap on {held}, which no eviction can then move")
@@ -187,7 +175,7 @@ fn of_replicas<'a>(
         };
         Some(risk(kind, &group, format!("{workload} has {claim} on this node.")))
     };
-    let groups = groups(pods, |it| is_replica(it.pod).then(|| Workload::of(it.pod)));
+    let groups = groups(pods, |it| is_replica(it.pod).then_some(it.workload));
     groups.into_iter().filter_map(of_group).collect()
 }
 
@@ -195,7 +183,7 @@ fn of_grace<'a>(pods: &[PodPlan<'a>], options: &Options) -> Vec<Risk<'a>> {
     let window = options.deadline.as_secs();
     let groups = groups(pods, |it| {
         let shortened = options.last_call && !it.verdict.handling.evict_only;
-        (it.ruling.is_some() && it.grace > window).then(|| (Workload::of(it.pod), shortened))
+        (it.ruling.is_some() && it.grace > window).then_some((it.workload, shortened))
     });
     let of_group = |((workload, shortened), group): ((Workload, bool), Vec<&PodPlan<'a>>)| {
         let longest = group.iter().map(|pod| pod.grace).max().unwrap_or_default();
@@ -218,7 +206,8 @@ fn of_protection<'a>(pods: &[PodPlan<'a>]) -> Vec<Risk<'a>> {
             format!("The settings keep {held} of {workload} here, to go down with the machine.");
         risk(RiskKind::ProtectedPod, &group, message)
     };
-    let groups = groups(pods, |it| it.is_protected().then(|| Workload::of(it.pod)));
+    let groups =
+        groups(pods, |it| (it.verdict.treatment == Treatment::Protect).then_some(it.workload));
     groups.into_iter().map(of_group).collect()
 }
 

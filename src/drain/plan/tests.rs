@@ -18,12 +18,17 @@ fn snapshot(pods: Vec<Pod>, budgets: Vec<Budget>) -> Snapshot {
     Snapshot { nodes: vec!["node".into()], pods, budgets, ..Snapshot::default() }
 }
 
-fn risks_of(snapshot: &Snapshot, options: &Options) -> Vec<(&'static str, String)> {
+fn risks_of(snapshot: &Snapshot, options: &Options) -> Vec<(String, String)> {
     let mut plan = plan(snapshot, options, at(0));
-    plan.nodes.remove(0).risks.into_iter().map(|risk| (risk.kind.code(), risk.message)).collect()
+    plan.nodes
+        .remove(0)
+        .risks
+        .into_iter()
+        .map(|risk| (risk.kind.to_string(), risk.message))
+        .collect()
 }
 
-fn codes(pods: Vec<Pod>, budgets: Vec<Budget>) -> Vec<&'static str> {
+fn codes(pods: Vec<Pod>, budgets: Vec<Budget>) -> Vec<String> {
     risks_of(&snapshot(pods, budgets), &options()).into_iter().map(|(code, _)| code).collect()
 }
 
@@ -111,7 +116,7 @@ fn the_gravest_risk_ranks_first_and_then_the_most_pods() {
         ..Snapshot::default()
     };
     let plan = plan(&snapshot, &options(), at(0));
-    let nodes: Vec<_> = plan.nodes_at_risk().iter().map(|(node, _)| node.name).collect();
+    let nodes: Vec<_> = plan.nodes_at_risk().iter().map(|node| node.name).collect();
     assert_eq!(nodes, ["d", "c", "b", "a"]);
     let workloads: Vec<_> = plan.workloads_at_risk().iter().map(|it| it.workload.name).collect();
     assert_eq!(workloads, ["stuck", "trio", "pair", "solo"]);

@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use serde::Serialize;
+
 use crate::model::Pod;
 
 /// What a person deployed. A pod without a controller is a workload of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Workload<'a> {
+    #[serde(skip)]
     pub namespace: &'a str,
     pub kind: &'a str,
     pub name: &'a str,
