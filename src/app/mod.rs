@@ -30,8 +30,8 @@ use crate::util::retry::Retry;
 pub enum Error {
     #[error(transparent)]
     Aws(#[from] aws::SetupError),
-    #[error("cannot listen for signals: {0}")]
-    Signals(std::io::Error),
+    #[error("{0}")]
+    Signals(String),
     #[error("cannot start the metrics and probe servers: {0}")]
     Monitoring(std::io::Error),
     #[error(transparent)]

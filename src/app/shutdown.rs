@@ -1,33 +1,24 @@
 //! The first signal lets work in flight finish, and the second does not wait.
 
-use std::io;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::handler::Handler;
+use crate::util::interrupt::Interrupt;
 
 pub struct Shutdown {
-    terminate: Signal,
-    interrupt: Signal,
+    interrupt: Interrupt,
     grace: Duration,
 }
 
 impl Shutdown {
-    pub fn listen(grace: Duration) -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            grace,
-        })
+    pub fn listen(grace: Duration) -> Result<Self, String> {
+        Ok(Self { interrupt: Interrupt::listen()?, grace })
     }
 
     pub async fn requested(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
+        self.interrupt.received().await;
     }
 
     /// Keeps the handler going until the process should exit.

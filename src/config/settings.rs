@@ -106,7 +106,7 @@ settings! {
         /// all Nodes that is never less than one. 0 or -1 means no limit.
         max_advisory_nodes: Option<NodeLimit> = Some(NodeLimit::Percent(10)), parse::node_limit,
             "max-advisory-nodes", "MAX_ADVISORY_NODES";
-        /// The key of a `NoSchedule` taint. Pods that tolerate it are left on the node.
+        /// The key of a taint. Pods that tolerate it, with any effect, are left on the node.
         skip_tolerating: Option<String> = None, parse::taint_key,
             "skip-pods-tolerating", "SKIP_PODS_TOLERATING";
     }

@@ -3,6 +3,7 @@
 #[cfg(test)]
 pub mod captured_log;
 pub mod clock;
+pub mod interrupt;
 pub mod outage;
 pub mod rate;
 pub mod retry;

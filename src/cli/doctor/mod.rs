@@ -40,6 +40,9 @@ pub struct Args {
     /// The form of the report
     #[arg(long, short, value_enum, value_name = "FORMAT", default_value_t)]
     output: Output,
+    /// Read settings from a TOML file [default: $LIFEBOAT_CONFIG]
+    #[arg(long, value_name = "FILE", overrides_with = "config", value_hint = clap::ValueHint::FilePath)]
+    config: Option<String>,
     #[arg(last = true, hide = true)]
     flags_of_run: Vec<String>,
 }
@@ -50,7 +53,7 @@ pub fn arrange(args: &[String]) -> Vec<String> {
     let mut words = args.iter().cloned();
     while let Some(word) = words.next() {
         match word.as_str() {
-            "--output" | "-o" => own.extend([word].into_iter().chain(words.next())),
+            "--output" | "-o" | "--config" => own.extend([word].into_iter().chain(words.next())),
             "--help" | "-help" | "-h" => own.push("--help".into()),
             "--send-test" | "-ojson" | "-otext" => own.push(word),
             _ if ["--output=", "-o=", "--send-test="].iter().any(|it| word.starts_with(it)) => {
@@ -63,14 +66,16 @@ pub fn arrange(args: &[String]) -> Vec<String> {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    let report = match load(&args.flags_of_run) {
+    let file = args.config.map(|path| format!("--config={path}"));
+    let flags: Vec<_> = file.into_iter().chain(args.flags_of_run).collect();
+    let report = match load(&flags) {
         Ok(Request::Run(loaded) | Request::Check(loaded)) => {
             match block_on(examine(loaded, args.send_test)) {
                 Ok(report) => report,
                 Err(error) => return fail(error),
             }
         }
-        Ok(Request::Help | Request::Version) => return run::main(&args.flags_of_run),
+        Ok(Request::Help | Request::Version) => return run::main(&flags),
         Err(error @ config::Error::Usage(_)) => return refuse(&error),
         Err(config::Error::Settings(why)) => {
             let remedy = "Correct it; `lifeboat help run` lists the settings. To check a \

@@ -10,7 +10,6 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::MAX_IN_FLIGHT;
 use super::args::{DrainArgs, DryRun};
-use super::interrupt::Interrupt;
 use super::outcome::{Ending, NodeOutcome, PodNote};
 use super::preflight::Judged;
 use super::screen::Screen;
@@ -20,6 +19,7 @@ use crate::model::{
     DrainTerms, Hold, Kubelet, Node, PendingReason, Reason, Report, Treatment, Update,
 };
 use crate::util::clock::{Clock, Saturating};
+use crate::util::interrupt::Interrupt;
 use crate::util::task::Tasks;
 
 const TICK: Duration = Duration::from_millis(200);

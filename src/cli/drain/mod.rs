@@ -6,7 +6,6 @@
 mod args;
 mod cordon;
 mod evict;
-mod interrupt;
 mod outcome;
 mod preflight;
 mod screen;
@@ -20,9 +19,9 @@ use super::{fail, print, refuse};
 use crate::app::options;
 use crate::config;
 use crate::drain::Rules;
+use crate::util::interrupt::Interrupt;
 use crate::util::text::printable;
 use args::DryRun;
-use interrupt::Interrupt;
 use outcome::{Ending, NodeOutcome, Summary};
 use preflight::Survey;
 

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM, kept until the command is at a point where it can say what it has done.
+//! Ctrl-C and SIGTERM, kept until they are asked for.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
