@@ -120,7 +120,7 @@ impl Handler {
         tokio::select! {
             biased;
             delivery = if_present(self.running.as_mut().map(Running::next)) => match delivery {
-                Delivery::Node(name, signal) => self.cases.signal(&name, signal),
+                Delivery::Node(name, signal) => self.cases.signal(&name, *signal),
                 Delivery::Instances(receipt, notices) => {
                     if let Some(intake) = &mut self.intake {
                         intake.receive(receipt, notices);

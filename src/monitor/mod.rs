@@ -34,7 +34,7 @@ pub trait Monitor: Send + Sync {
 
 pub enum Delivery {
     /// About the Node of this name, which the monitor vouches for.
-    Node(String, Signal),
+    Node(String, Box<Signal>),
     /// About instances that may be anybody's. There is at least one notice.
     Instances(Receipt, Vec<Notice>),
     /// While more is coming, drains wait briefly for the cordons.
@@ -71,8 +71,8 @@ pub struct Running {
 impl Running {
     pub fn start(monitors: &[Arc<dyn Monitor>], process: &Process) -> Self {
         let ((sender, deliveries), mut tasks) = (unbounded_channel(), Tasks::default());
-        for monitor in monitors.iter().cloned() {
-            let (process, sender) = (process.clone(), sender.clone());
+        for monitor in monitors {
+            let (monitor, process, sender) = (monitor.clone(), process.clone(), sender.clone());
             tasks.spawn(monitor.activity(), async move {
                 monitor.run(&process, &sender).await;
                 assert!(sender.is_closed(), "a monitor must not stop by itself");

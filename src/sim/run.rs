@@ -89,7 +89,7 @@ impl Monitor for Scripted {
             fastrand::shuffle(&mut signals);
             for signal in signals {
                 sleep(Duration::from_millis(fastrand::u64(..=self.lag))).await;
-                let _ = deliveries.send(Delivery::Node(NODE.into(), signal));
+                let _ = deliveries.send(Delivery::Node(NODE.into(), signal.into()));
             }
             listings.changed().await.unwrap();
         }

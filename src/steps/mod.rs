@@ -54,15 +54,15 @@ pub struct Steps {
 
 pub async fn run(steps: &[Arc<dyn Step>], cluster: &Arc<dyn Cluster>, target: &Target) {
     for step in steps {
-        match step.limit(target) {
-            None => {}
-            Some(Limit::None) => step.run(cluster, target).await,
-            Some(Limit::After(span, warning)) => {
-                if tokio::time::timeout(span, step.run(cluster, target)).await.is_err() {
-                    let (node, seconds) = (target.node.as_deref(), span.as_secs());
-                    warn!(node, seconds, "{warning}; not waiting any longer");
-                }
-            }
+        let Some(limit) = step.limit(target) else { continue };
+        let work = step.run(cluster, target);
+        let Limit::After(span, warning) = limit else {
+            work.await;
+            continue;
+        };
+        if tokio::time::timeout(span, work).await.is_err() {
+            let (node, seconds) = (target.node.as_deref(), span.as_secs());
+            warn!(node, seconds, "{warning}; not waiting any longer");
         }
     }
 }

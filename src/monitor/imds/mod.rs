@@ -76,7 +76,8 @@ impl Monitor for Imds {
         let tokens = token::TokenCache::default();
         let spot = Client { wire: &self.spot_wire, tokens: &tokens, tries: options.tries };
         let shared = Client { wire: &self.shared_wire, ..spot };
-        let send = |signal| _ = deliveries.send(Delivery::Node(options.node.clone(), signal));
+        let send =
+            |signal| _ = deliveries.send(Delivery::Node(options.node.clone(), Box::new(signal)));
         let (clock, outages) = (process.clock, &process.outages);
         let poller = Poller { clock, outages, send: &send, maybe_restarted: Default::default() };
         let polls = options.kinds.iter().map(|&kind| match kind {

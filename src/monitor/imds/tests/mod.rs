@@ -71,7 +71,7 @@ impl Signals {
 
     async fn next(&mut self) -> Signal {
         match timeout(PATIENCE, self.0.next()).await.expect("no signal") {
-            Delivery::Node(_, signal) => signal,
+            Delivery::Node(_, signal) => *signal,
             _ => unreachable!(),
         }
     }
