@@ -14,7 +14,7 @@ fn every_seed_and_kept_finding_passes() {
                 Ok(folder) => folder.map(|entry| entry.unwrap().path()).collect(),
                 Err(_) => vec![seed],
             };
-            for file in files {
+            for file in files.into_iter().filter(|file| !file.is_dir()) {
                 println!("{target}: {}", file.display());
                 super::fuzz(target, &fs::read(file).unwrap());
             }
