@@ -1,7 +1,10 @@
 //! Turns the settings into each part's own options.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
+use strum::VariantArray;
 
 use crate::aws;
 use crate::config::{Heartbeat, LastCall, PodRuleSettings, PolicySettings, Settings};
@@ -10,7 +13,7 @@ use crate::handler::hooks::owner::HookOwner;
 use crate::handler::hooks::{self, Heartbeats};
 use crate::handler::intake::{self, ManagedTag};
 use crate::handler::{self, Limits};
-use crate::model::{Action, Kind, PodRule, Selector, Strength};
+use crate::model::{Action, Handling, Kind, PodRule, Selector, Strength};
 use crate::monitor::{imds, sqs};
 use crate::store::marks;
 use crate::store::policy::{Policy, Rule};
@@ -87,6 +90,10 @@ pub fn handler(settings: &Settings, booted_at: Option<Timestamp>) -> handler::Op
     }
 }
 
+fn seconds(span: Duration) -> u32 {
+    span.as_secs().try_into().unwrap_or(u32::MAX)
+}
+
 pub fn rules(settings: &Settings) -> Rules {
     let own_pod = settings.pod_name.clone().map(|name| OwnPod {
         namespace: settings.pod_namespace.clone(),
@@ -96,7 +103,10 @@ pub fn rules(settings: &Settings) -> Rules {
     let pod_rule = |rule: &PodRuleSettings| PodRule {
         namespace: rule.namespace.clone(),
         selector: rule.selector.clone(),
-        handling: rule.rule,
+        annotations: rule.annotation_selector.clone(),
+        kinds: Some(rule.kinds.clone())
+            .filter(|kinds| !Kind::VARIANTS.iter().all(|kind| kinds.contains(kind))),
+        handling: Handling { stop_time: rule.stop_time.map(seconds), ..rule.rule },
     };
     Rules {
         own_pod,
@@ -113,10 +123,7 @@ pub fn rules(settings: &Settings) -> Rules {
 pub fn drain(settings: &Settings) -> drain::Options {
     drain::Options {
         rules: rules(settings),
-        grace: settings
-            .drain
-            .pod_grace_period
-            .map(|grace| grace.as_secs().try_into().unwrap_or(u32::MAX)),
+        grace: settings.drain.pod_grace_period.map(seconds),
         late_after: settings.drain.node_grace_period,
         max_in_flight: settings.drain.max_in_flight,
         disable_eviction: false,

@@ -294,8 +294,14 @@ lists! {
         namespace: Option<String> = None, parse::optional, "\"storage\"";
         /// Their labels, as for `kubectl --selector`. The default is all.
         selector: Selector = Selector::default(), parse::from_str, "\"app=etcd\"";
-        /// `skip`, `wait`, `last` or `evict-only`, or several with commas. Required.
-        rule: Handling = Handling::default(), parse::from_str, "\"last,evict-only\"";
+        /// Their annotations, in the same form. The default is all.
+        annotation_selector: Selector = Selector::default(), parse::from_str, "\"example.com/tier=data\"";
+        /// The signals that it applies to, named as in `[[policy]]`. The default is any drain.
+        kinds: Vec<Kind> = Kind::VARIANTS.into(), parse::choices, "[\"spot\"]";
+        /// `skip`, `wait`, `last` or `evict-only`, or several with commas. Required without `stop_time`.
+        rule: Handling = Handling::default(), parse::from_str, "\"last\"";
+        /// How long they need to stop. The default is their grace period, up to a limit.
+        stop_time: Option<Duration> = None, |text| parse::positive(text).map(Some), "\"100s\"";
     }
 
     /// Any number of receivers to tell about each case. See docs/notifications.md.
@@ -347,7 +353,8 @@ fn complete_policy(rule: &mut PolicySettings, _: &[PolicySettings]) -> Result<()
 }
 
 fn complete_pod_rule(rule: &mut PodRuleSettings, _: &[PodRuleSettings]) -> Result<(), String> {
-    if rule.rule == Handling::default() { Err("rule is required".into()) } else { Ok(()) }
+    let is_empty = rule.rule == Handling::default() && rule.stop_time.is_none();
+    if is_empty { Err("rule is required, unless stop_time is given".into()) } else { Ok(()) }
 }
 
 fn complete_target(target: &mut NotifySettings, earlier: &[NotifySettings]) -> Result<(), String> {

@@ -1,7 +1,7 @@
 //! What a drain does with each pod, and why.
 
 use crate::model::{
-    Handling, Pod, PodName, PodRule, Reason, Selector, Treatment, Verdict, handling,
+    DrainTerms, Handling, Pod, PodName, PodRule, Reason, Selector, Treatment, Verdict,
 };
 
 /// The priority of `system-cluster-critical`; `system-node-critical` is above it.
@@ -47,33 +47,35 @@ pub enum Wave {
     Ordinary,
     Last,
     Critical,
+    DaemonSet,
     OwnPod,
 }
 
-pub fn classify(pod: &Pod, rules: &Rules) -> Verdict {
-    let of_daemon_set =
-        pod.controller.as_ref().is_some_and(|controller| controller.kind == "DaemonSet");
+pub fn classify(pod: &Pod, rules: &Rules, terms: &DrainTerms) -> Verdict {
     let own = rules.own_pod.as_ref().filter(|own| own.is(&pod.name));
-    let (handling, understood) = self::handling(pod, &rules.pod_rules)
-        .map_or((Handling::default(), false), |handling| (handling, true));
-    let (treatment, reason) = if own.is_some_and(|own| !own.leaves_last) {
+    let (handling, understood) = Handling::of(pod, &rules.pod_rules, terms.kind);
+    let asks_to_stop = pod.is_of("DaemonSet") && handling.last && terms.stops_daemons;
+    let (treatment, reason) = if own.is_some_and(|own| !own.leaves_last || terms.has_hook) {
         (Treatment::Skip, Reason::OwnPod)
     } else if pod.mirror {
         (Treatment::Skip, Reason::Mirror)
-    } else if of_daemon_set {
+    } else if pod.is_of("DaemonSet") && !asks_to_stop {
         (Treatment::Skip, Reason::DaemonSet)
     } else if handling.skip {
         (Treatment::Skip, Reason::Rule)
-    } else if rules
-        .skip_tolerating
-        .as_ref()
-        .is_some_and(|key| pod.tolerations_of(key).next().is_some())
+    } else if !asks_to_stop
+        && rules
+            .skip_tolerating
+            .as_ref()
+            .is_some_and(|key| pod.tolerations_of(key).next().is_some())
     {
         (Treatment::Skip, Reason::ToleratesTaint)
     } else if pod.gone_by.is_some() {
         (Treatment::Await, Reason::Terminating)
     } else if own.is_some() {
         (Treatment::Evict, Reason::OwnPod)
+    } else if asks_to_stop {
+        (Treatment::Evict, Reason::AsksToStop)
     } else if pod.is_finished() {
         (Treatment::Evict, Reason::Finished)
     } else if pod.controller.is_none() && rules.protect_unmanaged {
@@ -104,7 +106,7 @@ pub fn spare(pod: &Pod, verdict: Verdict, rules: &Rules) -> Verdict {
         (Some(true), _) => return verdict,
         (Some(false), _) => Reason::DoNotDisrupt,
         (None, None) => Reason::Unmanaged,
-        (None, Some(controller)) if controller.kind == "Job" => Reason::RunningJob,
+        _ if pod.is_of("Job") => Reason::RunningJob,
         _ if pod.has_local_data && !rules.delete_local_data => Reason::EmptyDir,
         _ => return verdict,
     };
@@ -114,6 +116,8 @@ pub fn spare(pod: &Pod, verdict: Verdict, rules: &Rules) -> Verdict {
 pub fn wave(pod: &Pod, verdict: Verdict) -> Wave {
     if verdict.reason == Reason::OwnPod {
         Wave::OwnPod
+    } else if pod.is_of("DaemonSet") {
+        Wave::DaemonSet
     } else if pod.priority >= SYSTEM_CRITICAL {
         Wave::Critical
     } else if verdict.handling.last {
@@ -155,7 +159,7 @@ mod tests {
         ] {
             let rules = Rules { own_pod: own_pod.clone(), protect_empty_dir, ..Rules::default() };
             assert_eq!(
-                classify(&pod, &rules),
+                classify(&pod, &rules, &DrainTerms::default()),
                 Verdict { treatment, reason, handling: Handling::default() },
                 "{pod:?}"
             );
@@ -168,6 +172,7 @@ mod tests {
             namespace: namespace.map(Into::into),
             selector: selector.parse().unwrap(),
             handling: words.parse().unwrap(),
+            ..PodRule::default()
         };
         let pod_rules = vec![
             rule(Some("other"), "", "skip"),
@@ -191,7 +196,7 @@ mod tests {
                 "",
             ),
         ] {
-            let verdict = classify(&pod, &rules);
+            let verdict = classify(&pod, &rules, &DrainTerms::default());
             assert_eq!((verdict.reason, &*verdict.handling.to_string()), (reason, words));
         }
     }
@@ -203,7 +208,8 @@ mod tests {
             name: "lifeboat".into(),
             leaves_last: false,
         });
-        let verdict = classify(&Pod::example("lifeboat"), &Rules { own_pod, ..Rules::default() });
+        let rules = Rules { own_pod, ..Rules::default() };
+        let verdict = classify(&Pod::example("lifeboat"), &rules, &DrainTerms::default());
         assert_eq!(verdict.treatment, Treatment::Evict);
     }
 }

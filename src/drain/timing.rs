@@ -6,25 +6,29 @@ use jiff::Timestamp;
 
 use crate::util::clock::Saturating;
 
-/// A longer grace period would take the budget's time away, so last call reserves no more.
-const LONGEST_RESERVED_GRACE: u32 = 30;
+/// A longer grace period would take the budget's time away, so a pod that needs more must say so.
+const LONGEST_UNDECLARED: u32 = 60;
 /// For the request to arrive and the kubelet to act.
 const LAST_CALL_MARGIN: Duration = Duration::from_secs(5);
 /// A shortened grace period ends this long before the deadline. It is less than the margin above,
 /// so that a pod deleted a little after last call still gets its whole period.
 const GRACE_MARGIN: u64 = 2;
 /// How long a later wave can deal with its budgets before last call.
-const OVERLAP: Duration = Duration::from_secs(10);
+pub const OVERLAP: Duration = Duration::from_secs(10);
 
 /// A lifecycle hook has a `halfway`. Its budgets get the first half, and a pod may have the second.
-pub fn last_call(deadline: Timestamp, halfway: Option<Timestamp>, grace: u32) -> Timestamp {
-    let before = |grace: u32| deadline.minus(Duration::from_secs(grace.into()) + LAST_CALL_MARGIN);
-    halfway.map_or(before(grace.min(LONGEST_RESERVED_GRACE)), |time| time.max(before(grace)))
-}
-
-/// When a pod stops waiting for the waves before it.
-pub fn overlap(deadline: Timestamp, halfway: Option<Timestamp>, grace: u32) -> Timestamp {
-    last_call(deadline, halfway, grace).minus(OVERLAP)
+pub fn last_call(
+    deadline: Timestamp,
+    halfway: Option<Timestamp>,
+    grace: u32,
+    stop_time: Option<u32>,
+) -> Timestamp {
+    let before = |span: u32| deadline.minus(Duration::from_secs(span.into()) + LAST_CALL_MARGIN);
+    match (stop_time, halfway) {
+        (Some(declared), _) => before(declared),
+        (None, Some(halfway)) => halfway.max(before(grace)),
+        (None, None) => before(grace.min(LONGEST_UNDECLARED)),
+    }
 }
 
 /// The shorter grace period that ends in time, if `grace` does not. Never 0, which would drop the
@@ -40,16 +44,20 @@ mod tests {
     use crate::util::clock::at;
 
     #[test]
-    fn last_call_reserves_the_grace_period_up_to_thirty_seconds() {
-        for (grace, expected) in [(0, 115), (10, 105), (30, 85), (3600, 85), (u32::MAX, 85)] {
-            assert_eq!(last_call(at(120), None, grace), at(expected), "{grace}");
+    fn last_call_reserves_the_grace_period_up_to_a_minute_unless_the_pod_declares_its_time() {
+        for (grace, expected) in [(0, 115), (10, 105), (60, 55), (90, 55), (u32::MAX, 55)] {
+            assert_eq!(last_call(at(120), None, grace, None), at(expected), "{grace}");
+        }
+        for (declared, halfway) in [(100, None), (10, None), (100, Some(at(60)))] {
+            let expected = at(115 - i64::from(declared));
+            assert_eq!(last_call(at(120), halfway, 90, Some(declared)), expected);
         }
     }
 
     #[test]
     fn under_a_hook_last_call_reserves_the_whole_grace_period_up_to_half_of_its_time() {
         for (grace, expected) in [(0, 295), (90, 205), (145, 150), (u32::MAX, 150)] {
-            assert_eq!(last_call(at(300), Some(at(150)), grace), at(expected), "{grace}");
+            assert_eq!(last_call(at(300), Some(at(150)), grace, None), at(expected), "{grace}");
         }
     }
 

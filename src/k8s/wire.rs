@@ -13,8 +13,8 @@ use serde_json::value::RawValue;
 use super::{ApiError, Change, Page};
 
 use crate::model::{
-    Attachment, Budget, Claim, Node, Owner, Pod, PodName, PodPhase, Taint, Toleration, Version,
-    requirements,
+    Attachment, Budget, Claim, Labels, Node, Owner, Pod, PodName, PodPhase, RECORD_ANNOTATION,
+    Taint, Toleration, Version, requirements,
 };
 
 /// A slim object and where the API keeps it.
@@ -97,7 +97,9 @@ pub struct Meta {
     #[serde(deserialize_with = "version")]
     resource_version: Version,
     generation: i64,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: i64,
     #[serde(deserialize_with = "or_default")]
     labels: BTreeMap<String, String>,
     annotations: Annotations,
@@ -118,36 +120,30 @@ fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
 }
 
 #[derive(Default, Deserialize)]
-struct Annotations {
-    #[serde(rename = "lifeboat/case")]
-    record: Option<String>,
-    #[serde(rename = "lifeboat/ignore-advisories")]
-    ignore_advisories: Option<String>,
-    #[serde(rename = "lifeboat/drain")]
-    drain: Option<String>,
-    #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror: Option<IgnoredAny>,
-    #[serde(rename = "karpenter.sh/do-not-disrupt")]
-    do_not_disrupt: Option<String>,
-    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
-    safe_to_evict: Option<String>,
-    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
-    safe_volumes: Option<String>,
-}
+struct Annotations(BTreeMap<String, String>);
 
 impl Annotations {
+    /// Whether it has this value, if it is there at all.
+    fn is(&self, key: &str, word: &str) -> Option<bool> {
+        self.0.get(key).map(|text| text.trim().eq_ignore_ascii_case(word))
+    }
+
     /// A value that is not understood protects the pod.
     fn allow_eviction(&self) -> Option<bool> {
-        let is = |text: &str, word: &str| text.trim().eq_ignore_ascii_case(word);
-        if self.do_not_disrupt.as_deref().is_some_and(|text| !is(text, "false")) {
-            return Some(false);
-        }
-        self.safe_to_evict.as_deref().map(|text| is(text, "true"))
+        let refuses = self.is("karpenter.sh/do-not-disrupt", "false").filter(|allows| !allows);
+        refuses.or(self.is("cluster-autoscaler.kubernetes.io/safe-to-evict", "true"))
     }
 
     fn allow_losing(&self, volume: &str) -> bool {
-        let mut names = self.safe_volumes.iter().flat_map(|names| names.split(','));
-        names.any(|name| name.trim() == volume)
+        let names = self.0.get("cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes");
+        names.is_some_and(|names| names.split(',').any(|name| name.trim() == volume))
+    }
+
+    /// A value may be as large as a whole manifest.
+    fn pack(&self) -> Labels {
+        let is_short = |text: &&str| text.len() <= 63 && !text.contains(char::is_control);
+        let short = self.0.iter().map(|(key, text)| (key, Some(text.trim()).filter(is_short)));
+        short.map(|(key, text)| (key, text.unwrap_or("…"))).collect()
     }
 }
 
@@ -202,7 +198,6 @@ impl Wire for Node {
     type Status = NodeStatus;
 
     fn build(meta: Meta, spec: NodeSpec, status: NodeStatus) -> Self {
-        let Annotations { record, ignore_advisories, .. } = meta.annotations;
         let volumes = [status.volumes_attached, status.volumes_in_use];
         Self {
             name: meta.name,
@@ -215,8 +210,10 @@ impl Wire for Node {
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             labels: meta.labels.into_iter().collect(),
-            record,
-            ignores_advisories: ignore_advisories.is_some_and(|it| it.eq_ignore_ascii_case("true")),
+            created: meta.creation_timestamp,
+            record: meta.annotations.0.get(RECORD_ANNOTATION).cloned(),
+            ignores_advisories: meta.annotations.is("lifeboat/ignore-advisories", "true")
+                == Some(true),
         }
     }
 }
@@ -263,8 +260,9 @@ struct TolerationSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
+    start_time: Option<Timestamp>,
     phase: PodPhase,
     conditions: Vec<Condition>,
 }
@@ -276,7 +274,7 @@ impl Wire for Pod {
 
     fn build(meta: Meta, spec: PodSpec, status: PodStatus) -> Self {
         let controller = meta.owner_references.into_iter().find(|owner| owner.controller);
-        let grace = spec.termination_grace_period_seconds.unwrap_or(30);
+        let seconds = |count: i64| count.max(0).try_into().unwrap_or(u32::MAX);
         let claim = |volume: &Volume| match &volume.persistent_volume_claim {
             Some(source) => Some(source.claim_name.clone()),
             None => volume.ephemeral.map(|_| format!("{}-{}", meta.name, volume.name)),
@@ -301,18 +299,22 @@ impl Wire for Pod {
             node: spec.node_name,
             labels: meta.labels.into_iter().collect(),
             controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name }),
-            mirror: meta.annotations.mirror.is_some(),
+            mirror: meta.annotations.0.contains_key("kubernetes.io/config.mirror"),
             phase: status.phase,
             ready: is_ready(&status.conditions),
             priority: spec.priority,
-            grace: grace.max(0).try_into().unwrap_or(u32::MAX),
+            grace: seconds(spec.termination_grace_period_seconds.unwrap_or(30)),
+            deletion_grace: seconds(meta.deletion_grace_period_seconds),
+            started: status.start_time,
             gone_by: meta.deletion_timestamp,
             has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
             has_persistent_volume: !claims.is_empty()
                 || spec.volumes.iter().any(|volume| volume.aws_elastic_block_store.is_some()),
             claims,
             tolerations: spec.tolerations.into_iter().map(toleration).collect(),
-            drain_annotation: meta.annotations.drain.filter(|text| !text.trim().is_empty()),
+            drain_annotation: (meta.annotations.0.get("lifeboat/drain").cloned())
+                .filter(|text| !text.trim().is_empty()),
+            annotations: meta.annotations.pack(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Claim, Handling, Pod, PodName};
+use super::{Claim, Handling, Pod, PodName, PodOutcome};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Verdict {
@@ -35,6 +35,8 @@ pub enum Reason {
     Mirror,
     #[strum(to_string = "DaemonSet pod")]
     DaemonSet,
+    #[strum(to_string = "a DaemonSet pod that asks to be stopped last")]
+    AsksToStop,
     /// Its annotation, or a pod rule, says to skip it.
     #[strum(to_string = "a rule says to skip it")]
     Rule,
@@ -55,7 +57,7 @@ pub enum Reason {
     /// An annotation asks Karpenter or the cluster autoscaler to leave it alone.
     #[strum(to_string = "annotated as not safe to evict")]
     DoNotDisrupt,
-    #[strum(to_string = "its lifeboat/drain annotation is not understood")]
+    #[strum(to_string = "its lifeboat/drain or lifeboat/stop-time annotation is not understood")]
     UnknownRule,
     /// It replaced an evicted pod in spite of the cordon, as its own replacement would.
     #[strum(to_string = "tolerates the cordon, and came back")]
@@ -129,6 +131,8 @@ pub struct Report {
     pub deleted: usize,
     /// The pods that should have left, and have not.
     pub left: Vec<(PodName, PendingReason)>,
+    /// Every pod that the drain has seen, by name. Until the drain ends, some may yet change.
+    pub pods: Vec<PodOutcome>,
     /// False while the node's pods could not be listed.
     pub listed: bool,
     /// Some pod on the node, even one that was meant to stay, has a persistent volume.

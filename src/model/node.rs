@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -14,6 +15,7 @@ pub struct Node {
     pub name: String,
     pub uid: String,
     pub version: Version,
+    pub created: Option<Timestamp>,
     pub provider_id: String,
     pub boot_id: String,
     pub ready: bool,

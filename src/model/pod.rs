@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Claim, Labels, Version};
+use super::{Claim, Kind, Labels, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodName {
@@ -26,6 +26,8 @@ pub struct Pod {
     pub version: Version,
     pub node: String,
     pub labels: Labels,
+    /// A value that no selector could name is replaced by `…`.
+    pub annotations: Labels,
     pub controller: Option<Owner>,
     pub mirror: bool,
     pub phase: PodPhase,
@@ -35,6 +37,9 @@ pub struct Pod {
     pub grace: u32,
     /// Once it is terminating, when its grace period ends.
     pub gone_by: Option<Timestamp>,
+    /// And how long that period is.
+    pub deletion_grace: u32,
+    pub started: Option<Timestamp>,
     pub has_empty_dir: bool,
     /// One of those is on disk, and not among the volumes that it says may be lost.
     pub has_local_data: bool,
@@ -78,6 +83,17 @@ impl Pod {
         self.tolerations.iter().filter(move |it| it.key.is_empty() || it.key == key)
     }
 
+    pub fn is_of(&self, kind: &str) -> bool {
+        self.controller.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    /// Whether stopping it loses work that nothing will take up.
+    pub fn is_irreplaceable(&self) -> bool {
+        (self.controller.is_none() || self.is_of("Job"))
+            && !matches!(self.phase, PodPhase::Pending | PodPhase::Succeeded | PodPhase::Failed)
+            && self.safe_to_evict != Some(true)
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
@@ -102,5 +118,28 @@ impl Pod {
             grace: 30,
             ..Self::default()
         }
+    }
+}
+
+/// What a pod that does not leave at once is told, in two annotations.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PodNotice {
+    pub kind: Kind,
+    pub deadline: Option<Timestamp>,
+}
+
+impl PodNotice {
+    /// Each key with its value, or with nothing if it should be absent.
+    pub fn annotations(notice: Option<Self>) -> [(&'static str, Option<String>); 2] {
+        let deadline = notice.and_then(|it| it.deadline).map(|time| format!("{time:.0}"));
+        [
+            ("lifeboat/interruption", notice.map(|it| it.kind.into_str().into())),
+            ("lifeboat/deadline", deadline),
+        ]
+    }
+
+    pub fn is_on(notice: Option<Self>, pod: &Pod) -> bool {
+        let all = Self::annotations(notice);
+        all.iter().all(|(key, value)| pod.annotations.get(key) == value.as_deref())
     }
 }

@@ -3,9 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Pod, Selector};
+use jiff::SignedDuration;
 
-/// The words of the `lifeboat/drain` annotation.
+use super::{Kind, Pod, Selector};
+
+const STOP_TIME: &str = "lifeboat/stop-time";
+
+/// The words of the `lifeboat/drain` annotation, and the pod's stop time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Handling {
     pub skip: bool,
@@ -15,6 +19,8 @@ pub struct Handling {
     pub last: bool,
     /// No last call, and no shortened grace period.
     pub evict_only: bool,
+    /// The seconds that it needs between SIGTERM and the deadline, if it says.
+    pub stop_time: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -26,7 +32,7 @@ impl FromStr for Handling {
 
     fn from_str(text: &str) -> Result<Self, UnknownHandling> {
         let mut handling = Self::default();
-        for word in text.split(',').map(str::trim) {
+        for word in text.split(',').map(str::trim).filter(|word| !word.is_empty()) {
             *match word.to_ascii_lowercase().as_str() {
                 "skip" => &mut handling.skip,
                 "wait" => &mut handling.wait,
@@ -57,21 +63,41 @@ impl fmt::Display for Handling {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PodRule {
     pub namespace: Option<String>,
     pub selector: Selector,
+    pub annotations: Selector,
+    /// Nothing stands for any drain, even one that no signal caused.
+    pub kinds: Option<Vec<Kind>>,
     pub handling: Handling,
 }
 
-/// What the pod's annotation says, or else the first rule that selects it.
-pub fn handling(pod: &Pod, rules: &[PodRule]) -> Result<Handling, UnknownHandling> {
-    let selects = |rule: &&PodRule| {
-        rule.namespace.as_ref().is_none_or(|namespace| *namespace == pod.name.namespace)
-            && rule.selector.selects(&pod.labels)
-    };
-    match &pod.drain_annotation {
-        Some(text) => text.parse(),
-        None => Ok(rules.iter().find(selects).map(|rule| rule.handling).unwrap_or_default()),
+impl PodRule {
+    fn selects(&self, pod: &Pod, kind: Option<Kind>) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == pod.name.namespace)
+            && self.kinds.as_ref().is_none_or(|kinds| kind.is_some_and(|it| kinds.contains(&it)))
+            && self.selector.selects(&pod.labels)
+            && self.annotations.selects(&pod.annotations)
     }
+}
+
+impl Handling {
+    /// What the pod's annotations say, or else the first rule that selects it. With that comes
+    /// whether they were understood.
+    pub fn of(pod: &Pod, rules: &[PodRule], kind: Option<Kind>) -> (Self, bool) {
+        let rule = rules.iter().find(|rule| rule.selects(pod, kind));
+        let by_rule = rule.map(|rule| rule.handling).unwrap_or_default();
+        let words = pod.drain_annotation.as_deref().map_or(Ok(by_rule), str::parse);
+        let declared = pod.annotations.get(STOP_TIME).map(seconds);
+        let is_understood = words.is_ok() && declared != Some(None);
+        let stop_time = declared.flatten().or(by_rule.stop_time);
+        (Self { stop_time, ..words.unwrap_or_default() }, is_understood)
+    }
+}
+
+/// As in `90`, `90s` or `1m30s`.
+fn seconds(text: &str) -> Option<u32> {
+    let span = || text.trim().parse::<SignedDuration>().ok()?.as_secs().try_into().ok();
+    text.trim().parse().ok().or_else(span).filter(|seconds| *seconds > 0)
 }

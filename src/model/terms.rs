@@ -2,9 +2,13 @@
 
 use jiff::Timestamp;
 
+use super::Kind;
+
 /// What holds for one drain. A stronger signal changes it in flight.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct DrainTerms {
+    /// Of the signal that leads the case. A drain from the command line has none.
+    pub kind: Option<Kind>,
     pub urgent: bool,
     /// When the machine is expected to go.
     pub deadline: Option<Timestamp>,
@@ -14,6 +18,12 @@ pub struct DrainTerms {
     pub halfway: Option<Timestamp>,
     /// The machine may never go, so pods whose work or data would be lost stay.
     pub spares: bool,
+    /// The DaemonSet pods that ask for it are still to be stopped.
+    pub stops_daemons: bool,
+    /// A hook waits for this process, which must therefore stay.
+    pub has_hook: bool,
+    /// The node has been emptied, and is only watched for pods that land.
+    pub is_emptied: bool,
     pub kubelet: Kubelet,
 }
 

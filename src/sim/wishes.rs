@@ -101,6 +101,7 @@ pub fn pod_rules() -> Vec<PodRule> {
         namespace: Some("shop".into()),
         selector: format!("rule={word}").parse().unwrap(),
         handling: word.parse().unwrap(),
+        ..PodRule::default()
     };
     HANDLINGS.map(rule).into()
 }

@@ -71,6 +71,10 @@ impl CaseDecision {
         let end = self.last_call.or(self.deadline);
         let hook = self.waiting_hooks().find(|hook| hook.deadline == end);
         DrainTerms {
+            kind: Some(self.lead.kind),
+            stops_daemons: self.strength() > Strength::Advisory,
+            has_hook: self.waiting_hooks().next().is_some(),
+            is_emptied: false,
             urgent: self.strength() == Strength::Urgent,
             deadline: self.deadline,
             last_call: self.last_call,

@@ -9,7 +9,7 @@ use super::args::{DrainArgs, DryRun, NodeArgs};
 use super::outcome::{Ending, NodeOutcome, PodNote};
 use crate::drain::{Rules, classify};
 use crate::k8s::{Api, Cluster, Scope, persist};
-use crate::model::{Node, Permission, Pod, Reason, Treatment, Verdict};
+use crate::model::{DrainTerms, Node, Permission, Pod, Reason, Treatment, Verdict};
 
 pub type Judged = (Pod, Verdict);
 
@@ -43,7 +43,8 @@ pub async fn survey(args: &DrainArgs, rules: &Rules) -> Result<Survey, String> {
         let mut pods = pods.map_err(|error| format!("cannot list the pods of {name}: {error}"))?;
         pods.retain(|pod| rules.only.selects(&pod.labels));
         pods.sort_by(|a, b| a.name.cmp(&b.name));
-        let verdicts: Vec<_> = pods.iter().map(|pod| classify(pod, rules)).collect();
+        let verdicts: Vec<_> =
+            pods.iter().map(|pod| classify(pod, rules, &DrainTerms::default())).collect();
         Ok::<_, String>(pods.into_iter().zip(verdicts).collect::<Vec<_>>())
     };
     let pods = stream::iter(&nodes).map(list).buffered(MAX_IN_FLIGHT).try_collect().await?;

@@ -238,7 +238,7 @@ impl NodeDrain {
 
     fn last_call(&self, tracked: &Tracked, now: Timestamp) -> Option<Timestamp> {
         let deadline = self.hard_deadline(tracked, now)?;
-        Some(timing::last_call(deadline, self.terms.halfway, self.grace(&tracked.pod)))
+        Some(timing::last_call(deadline, self.terms.halfway, self.grace(&tracked.pod), None))
     }
 
     fn late_at(&self) -> Option<Timestamp> {
@@ -249,9 +249,10 @@ impl NodeDrain {
     /// when the drain is late.
     fn overlap(&self, tracked: &Tracked) -> Option<Timestamp> {
         match self.terms.deadline {
-            Some(deadline) => {
-                Some(timing::overlap(deadline, self.terms.halfway, self.grace(&tracked.pod)))
-            }
+            Some(deadline) => Some(
+                timing::last_call(deadline, self.terms.halfway, self.grace(&tracked.pod), None)
+                    .minus(timing::OVERLAP),
+            ),
             None => self.late_at().filter(|_| !tracked.is_finishing()),
         }
     }
@@ -272,7 +273,7 @@ impl NodeDrain {
 }
 
 fn judge(pod: &Pod, returning: bool, terms: DrainTerms, options: &Options) -> Verdict {
-    match classify(pod, &options.rules) {
+    match classify(pod, &options.rules, &terms) {
         verdict @ Verdict { treatment: Treatment::Evict, .. } if returning => {
             Verdict { treatment: Treatment::Skip, reason: Reason::ToleratesCordon, ..verdict }
         }

@@ -136,6 +136,7 @@ impl NodeDrain {
             evicted: self.evicted,
             deleted: self.deleted,
             left,
+            pods: Vec::new(),
             listed: self.listed.is_some(),
             volumes_in_use: self.pods.values().any(|tracked| tracked.pod.has_persistent_volume),
             claims: self

@@ -23,7 +23,7 @@ pub use risks::{Risk, RiskKind};
 pub use workload::{Workload, is_replica};
 
 use crate::drain::{self, Rules};
-use crate::model::{Budget, Pod, Reason, Treatment, Verdict};
+use crate::model::{Budget, DrainTerms, Pod, Reason, Treatment, Verdict};
 use crate::util::clock::Saturating;
 
 /// The cluster as it was read.
@@ -166,7 +166,7 @@ impl Summary {
 
 impl<'a> PodPlan<'a> {
     fn new(pod: &'a Pod, budgets: &Budgets<'a>, options: &Options, now: Timestamp) -> Self {
-        let verdict = drain::classify(pod, &options.rules);
+        let verdict = drain::classify(pod, &options.rules, &DrainTerms::default());
         let Verdict { treatment, reason, handling } = verdict;
         let (ruling, budgets) = budgets.judge(pod);
         let leaves = matches!(treatment, Treatment::Evict | Treatment::Await);
@@ -207,6 +207,7 @@ fn reason_code(reason: Reason) -> &'static str {
         Reason::OwnPod => "own-pod",
         Reason::Mirror => "mirror",
         Reason::DaemonSet => "daemon-set",
+        Reason::AsksToStop => "asks-to-stop",
         Reason::Rule => "skip-rule",
         Reason::ToleratesTaint => "tolerates-taint",
         Reason::Terminating => "terminating",
