@@ -127,6 +127,7 @@ pub fn drain(settings: &Settings) -> drain::Options {
         late_after: settings.drain.node_grace_period,
         max_in_flight: settings.drain.max_in_flight,
         disable_eviction: false,
+        dry_run: settings.dry_run,
         rate: settings
             .kubernetes
             .qps

@@ -13,8 +13,8 @@ use super::node_drain::{Method, Request};
 use super::reply::Reply;
 use super::schedule::{Output, Schedule};
 use super::{DrainId, Options};
-use crate::k8s::{ApiError, Cluster, ListWatch, Renewal, Scope};
-use crate::model::{Budget, DrainTerms, Report, Update};
+use crate::k8s::{ApiError, Cluster, ListWatch, Renewal, Scope, Watchable};
+use crate::model::{Budget, DrainTerms, Pod, Report, Update};
 use crate::util::clock::Clock;
 use crate::util::task::{Tasks, if_present};
 
@@ -198,6 +198,15 @@ async fn send(
     let call = match request.method {
         Method::Evict if disable_eviction => cluster.delete(pod, *grace),
         Method::Evict => cluster.evict(pod, *grace),
+        Method::Shorten => cluster.delete(pod, *grace),
+        Method::Tell(notice) => {
+            let result = cluster.tell(pod, Some(notice)).await;
+            if let Some(error) = result.as_ref().err().filter(|error| error.is_denial()) {
+                let outages = Watchable::<Pod>::outages(cluster);
+                outages.denied("patch pods/status", "pods that stay are not annotated", error);
+            }
+            return result;
+        }
         Method::Delete => {
             if let Ok(Err(error)) = timeout(CONDITION_TIMEOUT, cluster.mark_disrupted(pod)).await {
                 debug!(pod = %pod.name, %error, "could not set the DisruptionTarget condition");

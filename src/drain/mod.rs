@@ -36,6 +36,8 @@ pub struct Options {
     pub rate: Option<Rate>,
     /// Delete pods from the start, whatever their budgets say.
     pub disable_eviction: bool,
+    /// No request is real, so the budgets' status says which pods are held.
+    pub dry_run: bool,
 }
 
 /// Tells a drain from an earlier one of the same node.

@@ -42,11 +42,15 @@ impl TrackedPdb {
         self.refusal.as_ref()
     }
 
-    /// `refused_at` is the version of the budget that last refused this pod.
-    pub fn admits(&self, pod: &Pod, refused_at: Option<Version>, now: Timestamp) -> bool {
-        // An unready pod may pass a budget that has no allowance, so each version gets a try.
-        let worth_a_try = !pod.ready && refused_at != Some(self.version());
-        !self.busy && (self.credit > 0 || now >= self.probe_at || worth_a_try)
+    /// A pod that `insists` is asked for whatever the budget allows.
+    pub fn admits(&self, insists: bool, now: Timestamp) -> bool {
+        !self.busy && (self.credit > 0 || now >= self.probe_at || insists)
+    }
+
+    /// As the Eviction API would decide now.
+    pub fn would_refuse(&self, pod: &Pod) -> bool {
+        let Budget { allowed, healthy, desired, frees_unready, .. } = self.budget;
+        allowed <= 0 && (pod.ready || !(frees_unready || (desired > 0 && healthy >= desired)))
     }
 }
 

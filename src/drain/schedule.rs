@@ -7,18 +7,23 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::feed::PodChange;
-use super::node_drain::{NodeDrain, Request};
+use super::node_drain::{Method, NodeDrain, Request};
 use super::pdbs::PdbTracker;
 use super::reply::Reply;
 use super::{DrainId, Options};
 use crate::k8s::WatchEvent;
-use crate::model::{Budget, DrainTerms, Report, Update};
+use crate::model::{Budget, DrainTerms, Hold, Report, Update};
 use crate::util::clock::Saturating;
 use crate::util::rate::RateLimiter;
 use crate::util::timers::Timers;
 
 /// Knowing the budgets saves refusals, but is not worth more of the deadline than this.
 const BUDGET_WAIT: Duration = Duration::from_millis(250);
+
+/// A dry run has nothing else to go by.
+const DRY_BUDGET_WAIT: Duration = Duration::from_secs(15);
+/// Notices have slots of their own, so that they never keep an eviction waiting.
+const MAX_NOTICES: usize = 4;
 
 /// Urgent work first, then by deadline, then by age.
 type Rank = (bool, Timestamp, DrainId);
@@ -49,6 +54,9 @@ pub struct Schedule {
     ready: BTreeSet<Rank>,
     /// Drains that the rate limit held back.
     paced: BTreeSet<Rank>,
+    /// Drains that may have a pod to tell.
+    telling: BTreeSet<Rank>,
+    notices_in_flight: usize,
     /// Drains that changed since their last review.
     changed: BTreeSet<DrainId>,
     timers: Timers<DrainId>,
@@ -67,6 +75,8 @@ impl Schedule {
             in_flight: BTreeMap::new(),
             ready: BTreeSet::new(),
             paced: BTreeSet::new(),
+            telling: BTreeSet::new(),
+            notices_in_flight: 0,
             changed: BTreeSet::new(),
             timers: Timers::default(),
         }
@@ -78,7 +88,8 @@ impl Schedule {
 
     pub fn start(&mut self, id: DrainId, node: String, terms: DrainTerms, now: Timestamp) {
         if self.is_idle() {
-            (self.pdbs, self.budgets_due) = (PdbTracker::default(), Some(now.plus(BUDGET_WAIT)));
+            let wait = if self.options.dry_run { DRY_BUDGET_WAIT } else { BUDGET_WAIT };
+            (self.pdbs, self.budgets_due) = (PdbTracker::default(), Some(now.plus(wait)));
         }
         if let Some(earlier) = self.by_node.get(&node) {
             self.stop(*earlier);
@@ -107,12 +118,12 @@ impl Schedule {
 
     /// Stops a drain, and says how far it had come.
     pub fn give_up(&mut self, id: DrainId, now: Timestamp) -> Option<(String, Update)> {
-        let report = self.drains.get(&id)?.report(&self.pdbs, now);
+        let report = self.drains.get(&id)?.report(&self.pdbs, true, now);
         Some((self.stop(id)?, Update::GivenUp(report)))
     }
 
     pub fn reports(&self, now: Timestamp) -> BTreeMap<String, Report> {
-        let report = |drain: &NodeDrain| (drain.node.clone(), drain.report(&self.pdbs, now));
+        let report = |drain: &NodeDrain| (drain.node.clone(), drain.report(&self.pdbs, true, now));
         self.drains.values().map(report).collect()
     }
 
@@ -145,7 +156,10 @@ impl Schedule {
     }
 
     pub fn answered(&mut self, request: &Request, reply: Reply, now: Timestamp) {
-        if let Some(count) = self.in_flight.remove(&request.drain).filter(|count| *count > 1) {
+        if let Method::Tell(_) = request.method {
+            self.notices_in_flight -= 1;
+        } else if let Some(count) = self.in_flight.remove(&request.drain).filter(|count| *count > 1)
+        {
             self.in_flight.insert(request.drain, count - 1);
         }
         if let Some((key, version)) = &request.pdb {
@@ -174,7 +188,9 @@ impl Schedule {
 
         let room = self.options.max_in_flight.saturating_sub(self.in_flight.values().sum());
         let room = if self.budgets_due.is_some() { 0 } else { room };
-        let requests = std::iter::from_fn(|| self.next_request(now)).take(room).collect();
+        let mut requests: Vec<_> =
+            std::iter::from_fn(|| self.next_request(now)).take(room).collect();
+        requests.extend(std::iter::from_fn(|| self.next_notice(now)));
         (requests, self.review(now))
     }
 
@@ -187,8 +203,23 @@ impl Schedule {
     fn touch(&mut self, id: DrainId) {
         if let Some(drain) = self.drains.get(&id) {
             self.ready.insert(rank(drain));
+            self.telling.insert(rank(drain));
             self.changed.insert(id);
         }
+    }
+
+    fn next_notice(&mut self, now: Timestamp) -> Option<Request> {
+        while self.notices_in_flight < MAX_NOTICES
+            && let Some(&first @ (.., id)) = self.telling.first()
+        {
+            if let Some(request) = self.drains.get_mut(&id).and_then(|it| it.pick_notice(now)) {
+                self.notices_in_flight += 1;
+                self.changed.insert(id);
+                return Some(request);
+            }
+            self.telling.remove(&first);
+        }
+        None
     }
 
     fn next_request(&mut self, now: Timestamp) -> Option<Request> {
@@ -216,6 +247,8 @@ impl Schedule {
         for id in std::mem::take(&mut self.changed) {
             let Some(drain) = self.drains.get_mut(&id) else { continue };
             let review = drain.review(&self.pdbs, self.in_flight.contains_key(&id), now);
+            let is_held =
+                review.updates.iter().any(|it| matches!(it, Update::Held(_, Hold::Ignored)));
             outputs.extend(
                 review
                     .updates
@@ -225,7 +258,9 @@ impl Schedule {
             if review.wants_fresh_view {
                 outputs.push(Output::FreshView(drain.node.clone()));
             }
-            self.timers.set(id, drain.next_wake(now));
+            // A pod that was found to be held can be asked again at once.
+            let wake = if is_held { Some(now) } else { drain.next_wake(now) };
+            self.timers.set(id, wake);
         }
         outputs
     }

@@ -338,6 +338,7 @@ impl Cases {
         for (list, all) in [
             (StepList::AfterDrain, &workers.steps.after_drain),
             (StepList::BeforeOutOfService, &workers.steps.before_out_of_service),
+            (StepList::AfterWithdrawal, &workers.steps.after_withdrawal),
         ] {
             match (reconciler.target_of(list, &context), steps.iter().position(|it| it.0 == list)) {
                 (None, Some(index)) => steps.remove(index).2.abort(),

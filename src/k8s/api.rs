@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::wire::{self, Wire};
 use super::{ApiError, Changes, Cluster, Freshness, Page, Refusal, Scope, Watchable};
 
-use crate::model::{Claim, Node, NodePatch, Pod, Version};
+use crate::model::{Claim, Node, NodePatch, Pod, PodNotice, Version};
 use crate::util::outage::Outages;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -296,6 +296,15 @@ impl Cluster for Api {
 
     async fn delete(&self, pod: &Pod, grace: Option<u32>) -> Result<(), ApiError> {
         let request = pods_beside(pod).delete(&pod.name.name, &self.delete_params(pod, grace));
+        self.send(request).await.map(drop)
+    }
+
+    /// The status subresource takes annotations too, so no right to change a pod's spec is needed.
+    async fn tell(&self, pod: &Pod, notice: Option<PodNotice>) -> Result<(), ApiError> {
+        let annotations = std::collections::BTreeMap::from(PodNotice::annotations(notice));
+        let patch = json!({ "metadata": { "uid": pod.uid, "annotations": annotations } });
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let request = pods_beside(pod).patch_subresource("status", &pod.name.name, &params, &patch);
         self.send(request).await.map(drop)
     }
 

@@ -12,7 +12,7 @@ use tracing::info;
 
 use super::{ApiError, Change, Changes, Cluster, Freshness, Page, Scope, Watchable};
 
-use crate::model::{Claim, Node, NodePatch, Pod, Version};
+use crate::model::{Claim, Node, NodePatch, Pod, PodNotice, Version};
 use crate::util::outage::Outages;
 
 pub struct DryRun {
@@ -122,6 +122,10 @@ impl Cluster for DryRun {
     async fn delete(&self, pod: &Pod, _: Option<u32>) -> Result<(), ApiError> {
         info!(pod = %pod.name, "dry run: the pod would have been deleted");
         Err(ApiError::not_found(&pod.name.name))
+    }
+
+    async fn tell(&self, _: &Pod, _: Option<PodNotice>) -> Result<(), ApiError> {
+        Ok(())
     }
 
     async fn mark_disrupted(&self, _: &Pod) -> Result<(), ApiError> {

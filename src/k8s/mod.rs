@@ -22,7 +22,7 @@ pub use lease::Elector;
 pub use once::persist;
 pub use watch::{ListWatch, Renewal, WatchEvent, Watcher};
 
-use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Version};
+use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, PodNotice, Version};
 use crate::util::outage::Outages;
 
 /// Which objects a list or a watch covers.
@@ -103,4 +103,6 @@ pub trait Cluster:
     async fn delete(&self, pod: &Pod, grace: Option<u32>) -> Result<(), ApiError>;
     /// Sets the `DisruptionTarget` condition, as an eviction would.
     async fn mark_disrupted(&self, pod: &Pod) -> Result<(), ApiError>;
+    /// Writes the annotations of a notice, or removes them.
+    async fn tell(&self, pod: &Pod, notice: Option<PodNotice>) -> Result<(), ApiError>;
 }

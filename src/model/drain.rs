@@ -75,6 +75,9 @@ pub enum Hold {
     SeveralBudgets,
     #[strum(to_string = "held: its namespace is being deleted")]
     NamespaceTerminating,
+    /// Admission can turn an eviction into a dry run.
+    #[strum(to_string = "held: its eviction was accepted, but it is not stopping")]
+    Ignored,
     /// By RBAC or admission.
     #[strum(to_string = "eviction refused: {0}")]
     Refused(String),
@@ -133,6 +136,8 @@ pub struct Report {
     pub left: Vec<(PodName, PendingReason)>,
     /// Every pod that the drain has seen, by name. Until the drain ends, some may yet change.
     pub pods: Vec<PodOutcome>,
+    /// Some pod may carry a [`super::PodNotice`].
+    pub has_told: bool,
     /// False while the node's pods could not be listed.
     pub listed: bool,
     /// Some pod on the node, even one that was meant to stay, has a persistent volume.

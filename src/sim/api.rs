@@ -12,7 +12,7 @@ use super::faults::{Fault, Faults, Fuse, unreachable};
 use super::table::{Object, Table};
 use super::world::{World, refusal};
 use crate::k8s::{ApiError, Changes, Cluster, Freshness, Page, Scope, Watchable};
-use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, Process, Version};
+use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, PodNotice, Process, Version};
 use crate::util::outage::Outages;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(12);
@@ -207,7 +207,14 @@ impl Cluster for Api {
     }
 
     async fn delete(&self, pod: &Pod, grace: Option<u32>) -> Result<(), ApiError> {
+        if pod.gone_by.is_some() {
+            return self.call(|world| world.shorten(&pod.uid, grace.unwrap())).await;
+        }
         self.stop(pod, |world| world.delete(&pod.uid, grace)).await
+    }
+
+    async fn tell(&self, pod: &Pod, notice: Option<PodNotice>) -> Result<(), ApiError> {
+        self.call(|world| world.tell(&pod.uid, notice)).await
     }
 
     async fn mark_disrupted(&self, pod: &Pod) -> Result<(), ApiError> {

@@ -139,6 +139,7 @@ impl Scenario {
                 late_after: Some(Duration::from_secs(120)),
                 max_in_flight: 16,
                 disable_eviction: false,
+                dry_run: false,
                 rate: None,
             },
             limits: handler::Limits::of_workers(10),

@@ -31,7 +31,7 @@ pub fn belongs_on_its_node(pod: &Pod) -> bool {
 }
 
 pub fn last_call(pod: &Pod, deadline: Timestamp) -> Timestamp {
-    deadline.minus(Duration::from_secs(u64::from(pod.grace.min(30)) + 5))
+    deadline.minus(Duration::from_secs(u64::from(pod.grace.min(60)) + 5))
 }
 
 pub fn judge(stop: &Stop, licence: Licence, trail: &Trail) -> Option<Breach> {
@@ -46,9 +46,10 @@ pub fn judge(stop: &Stop, licence: Licence, trail: &Trail) -> Option<Breach> {
     let reserved = Duration::from_secs(u64::from(pod.grace) + 5);
     let for_hook = deadline.and(licence.hook).map(|(half, end)| half.max(end.minus(reserved)));
     let is_due = is_past(deadline.map(|end| last_call(pod, end))) || is_past(for_hook);
+    let asks_to_stop = licence.is_doomed && asks(pod, "last") && !asks(pod, "skip") && !pod.mirror;
     let wrong = if stop.deleted && !is_due {
         Wrong::BudgetBypassed
-    } else if belongs_on_its_node(pod) || !is_past(licence.drains_from) {
+    } else if (belongs_on_its_node(pod) && !asks_to_stop) || !is_past(licence.drains_from) {
         Wrong::PodStoppedWrongly
     } else if !is_past(trail.cordoned_at.get(&pod.node).copied()) && !is_hopeless {
         Wrong::EvictedBeforeCordon

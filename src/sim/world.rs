@@ -12,7 +12,7 @@ use super::breach::{Breach, Wrong};
 use super::table::Table;
 use super::wishes::{CORDON_TAINT, asks};
 use crate::k8s::{ApiError, Refusal};
-use crate::model::{Attachment, Budget, Node, NodePatch, Pod, PodPhase, Version};
+use crate::model::{Attachment, Budget, Node, NodePatch, Pod, PodNotice, PodPhase, Version};
 use crate::util::clock::{Clock, Saturating};
 use crate::util::timers::Timers;
 
@@ -227,7 +227,10 @@ impl World {
         let node = &self.nodes.items[&original.name];
         let is_marked = self.cordoned_by_lifeboat.contains(&node.name)
             || BTreeSet::from_iter(node.labels.iter()) != original.labels.iter().collect()
-            || node.taints.iter().any(|taint| taint.value != THEIRS);
+            || node.taints.iter().any(|taint| taint.value != THEIRS)
+            || self
+                .pods_on(&node.name)
+                .any(|it| it.gone_by.is_none() && !PodNotice::is_on(None, it));
         is_marked.then(|| Wrong::MarkLeftBehind.because(format!("{node:?}")))
     }
 
@@ -273,6 +276,20 @@ impl World {
         self.pod(uid).map(|pod| self.put_pod(pod))
     }
 
+    pub fn tell(&mut self, uid: &str, notice: Option<PodNotice>) -> Result<(), ApiError> {
+        let pairs = PodNotice::annotations(notice).into_iter();
+        let annotations = pairs.filter_map(|(key, value)| Some((key, value?))).collect();
+        self.pod(uid).map(|pod| self.put_pod(Pod { annotations, ..pod }))
+    }
+
+    pub fn shorten(&mut self, uid: &str, grace: u32) -> Result<(), ApiError> {
+        let pod = self.pod(uid)?;
+        let cut = pod.deletion_grace.saturating_sub(grace);
+        let gone_by = pod.gone_by.map(|end| end.minus(Duration::from_secs(cut.into())));
+        self.put_pod(Pod { gone_by, deletion_grace: pod.deletion_grace - cut, ..pod });
+        Ok(())
+    }
+
     fn stop(&mut self, pod: Pod, grace: Option<u32>, deleted: bool) {
         if pod.gone_by.is_some() {
             return;
@@ -287,7 +304,11 @@ impl World {
         if self.node(&pod.node).is_ok_and(|node| node.ready) {
             self.later(period.min(Duration::from_secs(3)), Chore::Bury(pod.uid.clone()));
         }
-        self.put_pod(Pod { gone_by: Some(time.plus(period)), ..pod.clone() });
+        self.put_pod(Pod {
+            gone_by: Some(time.plus(period)),
+            deletion_grace: grace,
+            ..pod.clone()
+        });
         let marked_disrupted = self.disrupted.contains(&pod.uid);
         self.trail.stops.push(Stop { pod, time, grace, deleted, marked_disrupted });
     }

@@ -1,6 +1,7 @@
 //! Work around a drain. A step that is slow is cut short, and never stops a case.
 
 mod delay;
+mod notices;
 mod volumes;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use async_trait::async_trait;
 use tracing::warn;
 
 pub use delay::CompletionDelay;
+pub use notices::RemoveNotices;
 pub use volumes::VolumeWait;
 
 use crate::k8s::Cluster;
@@ -50,6 +52,8 @@ pub struct Steps {
     pub after_drain: Vec<Arc<dyn Step>>,
     /// Between the drain of a running machine and its out-of-service taint.
     pub before_out_of_service: Vec<Arc<dyn Step>>,
+    /// Once nothing calls for a drain that told its pods.
+    pub after_withdrawal: Vec<Arc<dyn Step>>,
 }
 
 pub async fn run(steps: &[Arc<dyn Step>], cluster: &Arc<dyn Cluster>, target: &Target) {

@@ -23,6 +23,9 @@ pub struct Record {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub finished: Vec<Event>,
     pub marks: Marks,
+    /// Pods on the Node may carry annotations that are to be removed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub annotated: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +77,7 @@ impl Record {
     /// The annotation's text, or nothing if there is nothing to remember.
     pub fn write(&self) -> Option<String> {
         let empty = self.events.is_empty() && self.finished.is_empty() && self.marks.is_empty();
-        serde_json::to_string(self).ok().filter(|_| !empty)
+        serde_json::to_string(self).ok().filter(|_| !empty || self.annotated)
     }
 }
 

@@ -36,6 +36,20 @@ impl CaseDecision {
         self.events.iter().filter(|event| event.awaits_completion())
     }
 
+    /// Whether a pod that lands on the emptied node must leave too.
+    pub fn awaits_late_pods(&self, node: Option<&Node>, now: Timestamp) -> bool {
+        // An instance may stay in a warm pool for months.
+        let is_going = |event: &Event| {
+            event.kind.strength() > Strength::Advisory
+                && !event.hook.as_ref().is_some_and(|_| event.code == "WarmPool")
+        };
+        let has_gone = self.events.iter().any(Event::says_machine_is_off)
+            || (node.is_some_and(|it| !it.ready) && self.deadline.is_none_or(|time| now >= time));
+        self.waiting_hooks().next().is_some()
+            || (self.each().any(|(event, action)| action == Action::Drain && is_going(event))
+                && !has_gone)
+    }
+
     /// When the steps after the drain must end.
     pub fn settle_by(&self) -> Option<Timestamp> {
         Some(self.waiting_hooks().filter_map(|hook| hook.deadline).min()?.minus(COMPLETION_MARGIN))

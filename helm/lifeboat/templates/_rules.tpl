@@ -13,8 +13,6 @@
 {{- end }}
 {{- if $evicts }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-{{- end }}
-{{- if $lastCall }}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}
 {{- if or $awaitsVolumes (and $writes (or (eq $outOfService "?") (include "lifeboat.on" $outOfService))) }}

@@ -105,6 +105,7 @@ impl<'a> Drains<'a> {
     fn new(api: &Api, args: &'a DrainArgs, rules: Rules, nodes: &[Node]) -> (Self, Updates) {
         let scope = if let [only] = nodes { Scope::Node(only.name.clone()) } else { Scope::All };
         let options = Options {
+            dry_run: false,
             rules,
             grace: args.grace_period.try_into().ok(),
             late_after: None,

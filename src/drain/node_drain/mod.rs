@@ -1,69 +1,25 @@
-//! One node's drain: its pods, and the times that govern them.
+//! One node's drain, and its view of the pods there.
 
+mod notices;
+mod outcomes;
 mod requests;
 mod review;
+mod times;
+mod tracked;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use requests::{Method, Request};
-
-use super::classify::{Wave, classify, spare, wave};
-use super::pdbs::{PdbKey, PdbTracker};
-use super::{DrainId, Options, timing};
+pub use self::requests::{Method, Request};
+use self::tracked::{Before, Origin, Tracked, Workload, workload};
+use super::classify::{classify, spare};
+use super::pdbs::PdbTracker;
+use super::{DrainId, Options};
 use crate::model::{
-    DrainTerms, Hold, Kubelet, Owner, Pod, PodPhase, Reason, Treatment, Update, Verdict, Version,
+    DrainTerms, Pod, PodNotice, PodOutcome, Reason, Treatment, Update, Verdict, Version,
 };
-use crate::util::clock::Saturating;
-use crate::util::retry::Backoff;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Stage {
-    Staying,
-    Asked,
-    Leaving,
-}
-
-#[derive(Debug)]
-struct Tracked {
-    pod: Arc<Pod>,
-    verdict: Verdict,
-    stage: Stage,
-    /// It came in place of an evicted pod, in spite of the cordon.
-    returning: bool,
-    budgets: Vec<PdbKey>,
-    hold: Option<Hold>,
-    refused_at: Option<Version>,
-    delete_failed: bool,
-    retry_at: Timestamp,
-    backoff: Backoff,
-}
-
-impl Tracked {
-    fn wave(&self) -> Wave {
-        wave(&self.pod, self.verdict)
-    }
-
-    fn is_finishing(&self) -> bool {
-        self.verdict.handling.wait && !self.pod.is_finished()
-    }
-
-    fn pdb(&self) -> Option<&PdbKey> {
-        if let [only] = &self.budgets[..] { Some(only) } else { None }
-    }
-
-    fn needs_request(&self) -> bool {
-        self.verdict.treatment == Treatment::Evict && self.stage == Stage::Staying
-    }
-
-    /// A budget that refused one pod holds its other healthy pods too, without their asking.
-    fn hold<'a>(&'a self, pdbs: &'a PdbTracker) -> Option<&'a Hold> {
-        let by_pdb = || pdbs.get(self.pdb()?)?.refusal().filter(|_| self.pod.ready);
-        self.hold.as_ref().or_else(by_pdb)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
@@ -81,15 +37,24 @@ pub struct NodeDrain {
     pub terms: DrainTerms,
     options: Arc<Options>,
     started: Timestamp,
+    silent_since: Option<Timestamp>,
     /// The version of the newest list.
     listed: Option<Version>,
+    /// When the fresh view that is on its way was asked for.
+    viewing: Option<Timestamp>,
+    /// The view holds everything that happened before this.
+    viewed: Timestamp,
     pods: BTreeMap<String, Tracked>,
+    /// Those that have gone, until their last reply has come.
+    departed: BTreeMap<String, Tracked>,
+    outcomes: Vec<PodOutcome>,
     /// UIDs that a lagging list or watch must not bring back.
     gone: HashSet<String>,
-    /// The namespace and controller of each pod that was told to stop.
-    displaced: BTreeSet<(String, Owner)>,
+    /// How many of each workload's first pods have left and are yet to be replaced here.
+    displaced: BTreeMap<Workload, usize>,
     evicted: usize,
     deleted: usize,
+    has_told: bool,
     ending: Ending,
     reported_stalled: bool,
     reported_late: bool,
@@ -112,13 +77,19 @@ impl NodeDrain {
             terms,
             options,
             started: now,
+            silent_since: None,
             listed: None,
+            viewing: None,
+            viewed: Timestamp::MIN,
             pods: BTreeMap::new(),
+            departed: BTreeMap::new(),
+            outcomes: Vec::new(),
             gone: HashSet::new(),
-            displaced: BTreeSet::new(),
+            displaced: BTreeMap::new(),
             evicted: 0,
             deleted: 0,
-            ending: Ending::NotEmpty,
+            has_told: false,
+            ending: if terms.is_emptied { Ending::Finished } else { Ending::NotEmpty },
             reported_stalled: false,
             reported_late: false,
             reported_nearing: None,
@@ -130,21 +101,20 @@ impl NodeDrain {
     pub fn amend(&mut self, terms: DrainTerms) {
         self.terms = terms;
         for tracked in self.pods.values_mut() {
-            tracked.verdict = judge(&tracked.pod, tracked.returning, terms, &self.options);
+            tracked.verdict = judge(&tracked.pod, tracked.origin, terms, &self.options);
         }
     }
 
     /// Merges a list, which may be older or newer than what the watch has brought.
-    pub fn list(&mut self, pods: Vec<Pod>, version: Version, pdbs: &PdbTracker) {
+    pub fn list(&mut self, mut pods: Vec<Pod>, version: Version, pdbs: &PdbTracker) {
         let present: HashSet<&str> = pods.iter().map(|pod| pod.uid.as_str()).collect();
-        let gone = self.pods.extract_if(.., |uid, tracked| {
-            !present.contains(uid.as_str()) && tracked.pod.version <= version
-        });
-        self.gone.extend(gone.map(|(uid, _)| uid));
-        for pod in pods {
-            self.track(pod, pdbs);
-        }
-        if self.listed.is_none() {
+        let is_gone = |it: &&Tracked| !present.contains(&*it.pod.uid) && it.pod.version <= version;
+        let gone: Vec<_> = self.pods.values().filter(is_gone).map(|it| it.pod.clone()).collect();
+        gone.iter().for_each(|pod| self.remove(&pod.uid));
+        // A pod's leaving comes before its replacement's landing.
+        pods.sort_by_key(|pod| pod.gone_by.is_none());
+        pods.into_iter().for_each(|pod| self.track(pod, pdbs));
+        if self.listed.is_none() && self.ending != Ending::Finished {
             let mut pods: Vec<_> =
                 self.pods.values().map(|tracked| (tracked.pod.clone(), tracked.verdict)).collect();
             pods.sort_by(|a, b| a.0.name.cmp(&b.0.name));
@@ -160,128 +130,87 @@ impl NodeDrain {
     }
 
     pub fn remove(&mut self, uid: &str) {
-        self.pods.remove(uid);
+        self.make_room(uid);
+        self.departed.extend(self.pods.remove_entry(uid));
         self.gone.insert(uid.into());
     }
 
     /// The view now holds everything that happened before it was asked for.
     pub fn confirm(&mut self) {
+        self.viewed = self.viewing.take().unwrap_or(self.viewed);
         if self.ending == Ending::Confirming {
             self.ending = Ending::Confirmed;
         }
     }
 
     fn track(&mut self, pod: Pod, pdbs: &PdbTracker) {
-        let known = self.pods.get(&pod.uid);
+        let known = self.pods.get(&pod.uid).map(|known| (known.pod.version, known.origin));
         if self.gone.contains(&pod.uid)
             || (known.is_none() && !self.options.rules.only.selects(&pod.labels))
-            || known.is_some_and(|known| known.pod.version >= pod.version)
+            || known.is_some_and(|(version, _)| version >= pod.version)
         {
             return;
         }
-        let returning = known.map_or_else(|| self.is_returning(&pod), |known| known.returning);
-        let verdict = judge(&pod, returning, self.terms, &self.options);
-        let (budgets, pod) = (pdbs.covering(&pod), Arc::new(pod));
-        match self.pods.get_mut(&pod.uid) {
-            Some(known) => (known.pod, known.verdict, known.budgets) = (pod, verdict, budgets),
-            None => {
-                if self.ending == Ending::Finished
-                    && !matches!(verdict.treatment, Treatment::Skip | Treatment::Spare)
-                {
-                    self.ending = Ending::NotEmpty;
-                    self.news.push(Update::Resumed(pod.name.clone()));
-                }
-                let tracked = Tracked {
-                    pod: pod.clone(),
-                    verdict,
-                    stage: Stage::Staying,
-                    returning,
-                    budgets,
-                    hold: None,
-                    refused_at: None,
-                    delete_failed: false,
-                    retry_at: Timestamp::MIN,
-                    backoff: Backoff::default(),
-                };
-                self.pods.insert(pod.uid.clone(), tracked);
+        let origin = known.map_or_else(|| self.origin_of(&pod), |(_, origin)| origin);
+        let (verdict, budgets) =
+            (judge(&pod, origin, self.terms, &self.options), pdbs.covering(&pod));
+        let (uid, is_stopping) = (pod.uid.clone(), pod.gone_by.is_some());
+        self.has_told |= !is_stopping && !PodNotice::is_on(None, &pod);
+        if let Some(known) = self.pods.get_mut(&uid) {
+            if !is_stopping {
+                (known.before, known.budgets) = (Before::of(&pod), budgets);
             }
+            (known.pod, known.verdict) = (Arc::new(pod), verdict);
+        } else {
+            self.pods.insert(uid.clone(), Tracked::new(pod, verdict, origin, budgets));
+        }
+        if is_stopping {
+            self.make_room(&uid);
         }
     }
 
-    /// Evicting such a pod would only bring the next one, for ever.
-    fn is_returning(&self, pod: &Pod) -> bool {
+    /// Notes that a pod is going, so that another of its workload may land in its place.
+    fn make_room(&mut self, uid: &str) {
+        let Some(tracked) = self.pods.get_mut(uid) else { return };
+        if !std::mem::replace(&mut tracked.has_made_room, true) {
+            let room = self.displaced.entry(workload(&tracked.pod)).or_default();
+            *room += usize::from(tracked.origin == Origin::Original);
+        }
+    }
+
+    /// Evicting a pod that is returning would only bring the next one, for ever.
+    fn origin_of(&mut self, pod: &Pod) -> Origin {
+        let room = self.displaced.get_mut(&workload(pod)).filter(|_| self.listed.is_some());
+        let Some(room) = room else { return Origin::Original };
         let cordon = self.options.rules.cordon_taint.as_deref();
-        pod.tolerations_of(cordon.unwrap_or("node.kubernetes.io/unschedulable")).any(|it| it.admits)
-            && workload(pod).is_some_and(|workload| self.displaced.contains(&workload))
+        let mut tolerations =
+            pod.tolerations_of(cordon.unwrap_or("node.kubernetes.io/unschedulable"));
+        if *room == 0 || pod.is_of("DaemonSet") || tolerations.any(|it| it.admits) {
+            return Origin::Returning;
+        }
+        *room -= 1;
+        Origin::Replacement
     }
 
     /// Follows a change in which budgets exist, or in whom they select.
     pub fn rematch(&mut self, pdbs: &PdbTracker) {
-        for tracked in self.pods.values_mut() {
+        for tracked in self.pods.values_mut().filter(|it| it.pod.gone_by.is_none()) {
             let budgets = pdbs.covering(&tracked.pod);
             if budgets != tracked.budgets {
                 (tracked.budgets, tracked.retry_at) = (budgets, Timestamp::MIN);
             }
         }
     }
-
-    fn grace(&self, pod: &Pod) -> u32 {
-        self.options.grace.unwrap_or(pod.grace)
-    }
-
-    /// Once the deadline has passed there is nothing left to save by force.
-    fn hard_deadline(&self, tracked: &Tracked, now: Timestamp) -> Option<Timestamp> {
-        self.terms
-            .last_call
-            .filter(|deadline| now < *deadline && !tracked.verdict.handling.evict_only)
-    }
-
-    fn last_call(&self, tracked: &Tracked, now: Timestamp) -> Option<Timestamp> {
-        let deadline = self.hard_deadline(tracked, now)?;
-        Some(timing::last_call(deadline, self.terms.halfway, self.grace(&tracked.pod), None))
-    }
-
-    fn late_at(&self) -> Option<Timestamp> {
-        Some(self.started.plus(self.options.late_after?))
-    }
-
-    /// When a pod stops waiting for earlier waves, or to finish. Without a deadline, a wave goes
-    /// when the drain is late.
-    fn overlap(&self, tracked: &Tracked) -> Option<Timestamp> {
-        match self.terms.deadline {
-            Some(deadline) => Some(
-                timing::last_call(deadline, self.terms.halfway, self.grace(&tracked.pod), None)
-                    .minus(timing::OVERLAP),
-            ),
-            None => self.late_at().filter(|_| !tracked.is_finishing()),
-        }
-    }
-
-    /// When a terminating pod stops being waited for.
-    fn abandoned_at(&self, pod: &Pod) -> Option<Timestamp> {
-        let unconfirmed = self.terms.kubelet != Kubelet::Ready
-            || pod.phase == PodPhase::Unknown
-            || pod.is_finished();
-        let off = self.terms.kubelet == Kubelet::Off;
-        pod.gone_by.filter(|_| unconfirmed).map(|time| if off { self.started } else { time })
-    }
-
-    fn is_awaited(&self, tracked: &Tracked, now: Timestamp) -> bool {
-        matches!(tracked.verdict.treatment, Treatment::Evict | Treatment::Await)
-            && self.abandoned_at(&tracked.pod).is_none_or(|time| now < time)
-    }
 }
 
-fn judge(pod: &Pod, returning: bool, terms: DrainTerms, options: &Options) -> Verdict {
+fn judge(pod: &Pod, origin: Origin, terms: DrainTerms, options: &Options) -> Verdict {
+    let is_returning = origin == Origin::Returning;
+    let terms = DrainTerms { stops_daemons: terms.stops_daemons && !is_returning, ..terms };
     match classify(pod, &options.rules, &terms) {
-        verdict @ Verdict { treatment: Treatment::Evict, .. } if returning => {
+        verdict @ Verdict { treatment: Treatment::Evict, .. } if is_returning => {
             Verdict { treatment: Treatment::Skip, reason: Reason::ToleratesCordon, ..verdict }
         }
         verdict if terms.spares => spare(pod, verdict, &options.rules),
         verdict => verdict,
     }
-}
-
-fn workload(pod: &Pod) -> Option<(String, Owner)> {
-    Some((pod.name.namespace.clone(), pod.controller.clone()?))
 }

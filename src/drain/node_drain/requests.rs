@@ -1,16 +1,16 @@
 //! Which pod is asked to leave next, in what way, and what its answer changes.
 
-use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{NodeDrain, Stage, Tracked, workload};
-use crate::drain::classify::Wave;
+use super::NodeDrain;
+use super::times::Front;
+use super::tracked::{Attempt, Stage, Tracked};
 use crate::drain::pdbs::{PdbKey, PdbTracker};
 use crate::drain::{DrainId, Reply, timing};
-use crate::model::{Hold, Pod, Update, Version};
+use crate::model::{Hold, Pod, PodNotice, Update, Version};
 use crate::util::clock::Saturating;
 
 /// A call that hangs is given up in time for the next, but is never given less than this.
@@ -32,53 +32,87 @@ pub struct Request {
 pub enum Method {
     Evict,
     Delete,
+    /// Deletes a pod that is already stopping, with a shorter grace period.
+    Shorten,
+    Tell(PodNotice),
 }
 
 impl NodeDrain {
     /// The next request that is due. `paced` holds back all but last call.
     pub fn pick(&mut self, pdbs: &mut PdbTracker, paced: bool, now: Timestamp) -> Option<Request> {
         self.listed?;
-        let awaited = self.pods.values().filter(|tracked| self.is_awaited(tracked, now));
-        let front = awaited.map(|tracked| tracked.wave()).min()?;
-        let mut candidates = self.pods.values().filter(|tracked| tracked.needs_request());
-        let (tracked, method) = candidates
-            .find_map(|tracked| Some((tracked, self.method(tracked, front, pdbs, paced, now)?)))?;
+        if self.options.dry_run {
+            self.imagine_holds(pdbs, now);
+        }
+        let front = self.front(now);
+        let is_candidate = |it: &&Tracked| it.needs_request() && self.is_awaited(it, now);
+        let mut candidates: Vec<_> = self.pods.values().filter(is_candidate).collect();
+        // A budget's operator may act on each attempt, so its pods take turns.
+        candidates.sort_by_key(|tracked| tracked.asked_at);
+        let due =
+            |it: &&Tracked| Some((it.pod.uid.clone(), self.method(it, front, pdbs, paced, now)?));
+        let Some((uid, method)) = candidates.iter().find_map(due) else {
+            return self.pick_cut(now);
+        };
 
-        let pod = tracked.pod.clone();
-        let last_call = self.last_call(tracked, now);
-        let shortened = self
-            .hard_deadline(tracked, now)
-            .and_then(|deadline| timing::shortened(self.grace(&pod), deadline, now));
+        let tracked = self.pods.get(&uid)?;
+        let (last_call, deadline) =
+            (self.last_call(tracked, now), self.hard_deadline(tracked, now));
+        let shortened = deadline.and_then(|end| timing::shortened(self.grace(tracked), end, now));
         let pdb = tracked.pdb().filter(|_| last_call.is_none_or(|time| now < time));
         let request = Request {
             drain: self.id,
+            pod: tracked.pod.clone(),
             method,
-            grace: shortened.or(self.options.grace),
+            grace: shortened.or(self.given_grace(tracked)),
             patience: match method {
                 Method::Evict => last_call.map(|time| now.left_until(time)),
                 // Leaves time for another try.
-                Method::Delete => {
-                    self.hard_deadline(tracked, now).map(|time| now.left_until(time) / 3)
-                }
+                _ => deadline.map(|time| now.left_until(time) / 3),
             }
             .map(|patience| patience.max(LEAST_PATIENCE)),
             pdb: pdb.and_then(|key| Some((key.clone(), pdbs.enter(key)?))),
-            pod,
         };
-        self.pods.get_mut(&request.pod.uid)?.stage = Stage::Asked;
-        self.displaced.extend(workload(&request.pod));
+        let tracked = self.pods.get_mut(&uid)?;
+        (tracked.stage, tracked.asked_at) = (Stage::Asked, Some(now));
+        tracked.attempt = Some(Attempt { time: now, method });
+        tracked.cut_at = shortened.map(|grace| now.plus(Duration::from_secs(grace.into())));
         Some(request)
+    }
+
+    fn pick_cut(&mut self, now: Timestamp) -> Option<Request> {
+        let due = |it: &Tracked| {
+            let (_, grace) = self.cut(it, now).filter(|(time, _)| now >= *time)?;
+            Some((it.pod.clone(), Some(grace)))
+        };
+        let (pod, grace) = self.pods.values().find_map(due)?;
+        self.pods.get_mut(&pod.uid)?.is_being_cut = true;
+        let (method, patience) = (Method::Shorten, Some(LEAST_PATIENCE));
+        Some(Request { drain: self.id, pod, method, grace, patience, pdb: None })
+    }
+
+    /// A dry run asks nothing, so it goes by what the budgets say.
+    fn imagine_holds(&mut self, pdbs: &PdbTracker, now: Timestamp) {
+        for tracked in self.pods.values_mut().filter(|it| it.needs_request() && it.hold.is_none()) {
+            let hold = match &tracked.budgets[..] {
+                [_, _, ..] => Some(Hold::SeveralBudgets),
+                [key] if pdbs.get(key).is_some_and(|pdb| pdb.would_refuse(&tracked.pod)) => {
+                    Some(Hold::Budget(format!("{key} allows no disruption")))
+                }
+                _ => None,
+            };
+            self.news.extend(hold.and_then(|hold| tracked.hold_back(hold, now)));
+        }
     }
 
     fn method(
         &self,
         tracked: &Tracked,
-        front: Wave,
+        front: Front,
         pdbs: &mut PdbTracker,
         paced: bool,
         now: Timestamp,
     ) -> Option<Method> {
-        let pod = &tracked.pod;
         if self.last_call(tracked, now).is_some_and(|time| now >= time) {
             return match tracked.hold(pdbs) {
                 None => Some(Method::Evict),
@@ -89,13 +123,17 @@ impl NodeDrain {
                 Some(_) => Some(Method::Delete),
             };
         }
-        let has_turn = (tracked.wave() <= front && !tracked.is_finishing())
-            || self.overlap(tracked).is_some_and(|time| now >= time);
-        if paced || !has_turn || now < tracked.retry_at {
+        if paced || !self.has_turn(tracked, front, now) || now < tracked.retry_at {
             return None;
         }
+        // Every pod is asked once. An unready one may pass a budget that has no allowance, so it is
+        // asked at each version.
+        let insists = |version| {
+            tracked.asked_at.is_none()
+                || (!tracked.pod.ready && tracked.refused_at != Some(version))
+        };
         if let Some(key) = tracked.pdb()
-            && pdbs.get(key).is_some_and(|pdb| !pdb.admits(pod, tracked.refused_at, now))
+            && pdbs.get(key).is_some_and(|pdb| !pdb.admits(insists(pdb.version()), now))
         {
             pdbs.wait(key, self.id);
             return None;
@@ -104,36 +142,52 @@ impl NodeDrain {
     }
 
     pub fn answered(&mut self, request: &Request, reply: Reply, now: Timestamp) {
-        let name = || request.pod.name.clone();
-        match (reply, request.method) {
-            (Reply::Gone, _) => self.remove(&request.pod.uid),
-            (Reply::Accepted, method) => {
-                if let Some(tracked) = self.pods.get_mut(&request.pod.uid) {
-                    tracked.stage = Stage::Leaving;
-                }
-                if method == Method::Evict {
-                    self.evicted += 1;
-                    self.news.push(Update::Evicted(name()));
-                } else {
-                    self.deleted += 1;
-                    self.news.push(Update::Deleted(
-                        request.pod.clone(),
-                        request.grace.unwrap_or(request.pod.grace),
-                    ));
-                }
+        let Request { pod, method, grace, .. } = request;
+        if let Method::Tell(_) = method {
+            return self.told(request, &reply, now);
+        }
+        match reply {
+            Reply::Gone => self.remove(&pod.uid),
+            Reply::Accepted => self.make_room(&pod.uid),
+            Reply::Held { .. } => {}
+        }
+        let Some(tracked) = self.pods.get_mut(&pod.uid).or(self.departed.get_mut(&pod.uid)) else {
+            return;
+        };
+        if *method == Method::Shorten {
+            tracked.is_being_cut = false;
+            let cut = Duration::from_secs((pod.deletion_grace - grace.unwrap_or(0)).into());
+            match reply {
+                Reply::Held { retry_after, .. } => tracked.retry_later(retry_after, now),
+                _ => tracked.cut_at = pod.gone_by.map(|end| end.minus(cut)),
             }
-            (Reply::Held { hold, retry_after }, method) => {
-                let Some(tracked) = self.pods.get_mut(&request.pod.uid) else { return };
-                if tracked.hold.as_ref().map(discriminant) != Some(discriminant(&hold)) {
-                    self.news.push(Update::Held(name(), hold.clone()));
+            return;
+        }
+        tracked.stage = Stage::Staying;
+        match (reply, method) {
+            (Reply::Gone, _) => _ = tracked.attempt.take_if(|it| it.method == Method::Delete),
+            (Reply::Accepted, Method::Delete) => {
+                (tracked.stage, self.deleted) = (Stage::Leaving, self.deleted + 1);
+                self.news.push(Update::Deleted(pod.clone(), grace.unwrap_or(pod.grace)));
+            }
+            // That has meant nothing before, so it must not keep the pod from its last call.
+            (Reply::Accepted, _) if tracked.hold == Some(Hold::Ignored) => {
+                tracked.is_uncounted = true;
+                tracked.retry_later(None, now);
+            }
+            (Reply::Accepted, _) => {
+                (tracked.stage, tracked.is_uncounted) = (Stage::Accepted(now), true)
+            }
+            (Reply::Held { hold, retry_after }, _) => {
+                if !matches!(hold, Hold::Unavailable(_)) {
+                    (tracked.attempt, tracked.cut_at) = (None, None);
                 }
-                tracked.stage = Stage::Staying;
-                tracked.delete_failed |= method == Method::Delete;
+                tracked.delete_failed |= *method == Method::Delete;
                 match (&hold, &request.pdb) {
                     (Hold::Budget(_), Some((_, version))) => tracked.refused_at = Some(*version),
-                    _ => tracked.retry_at = now.plus(tracked.backoff.fail(retry_after)),
+                    _ => tracked.retry_later(retry_after, now),
                 }
-                tracked.hold = Some(hold);
+                self.news.extend(tracked.hold_back(hold, now));
             }
         }
     }

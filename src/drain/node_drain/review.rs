@@ -4,17 +4,22 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Ending, NodeDrain, Stage, Tracked};
+use super::times::gives_way_at;
+use super::tracked::{Stage, Tracked};
+use super::{Ending, NodeDrain};
 use crate::drain::NEARING;
 use crate::drain::classify::Wave;
 use crate::drain::pdbs::PdbTracker;
-use crate::model::{PendingReason, Report, Treatment, Update};
+use crate::model::{Hold, Kubelet, Reason, Treatment, Update};
 use crate::util::clock::Saturating;
 
 /// The scheduler may bind a pod that it placed just before it saw the cordon.
 const SETTLE: Duration = Duration::from_millis(500);
 /// The last report must be written while the machine is still there.
 const FINAL_REPORT_LEAD: Duration = Duration::from_secs(1);
+
+/// How long a pod whose eviction was accepted may seem to run on, before a fresh view is asked for.
+const DOUBT: Duration = Duration::from_secs(3);
 
 /// What a look at the whole drain found.
 #[derive(Debug, Default)]
@@ -26,31 +31,47 @@ pub struct Review {
 impl NodeDrain {
     /// `in_flight` says that a reply is outstanding, which the final counts must include.
     pub fn review(&mut self, pdbs: &PdbTracker, in_flight: bool, now: Timestamp) -> Review {
+        self.observe(now);
         let mut review = Review { updates: std::mem::take(&mut self.news), ..Review::default() };
+        let is_protected = |it: &Tracked| it.verdict.treatment == Treatment::Protect;
+        if self.ending == Ending::Finished {
+            let has_landed = |it: &&Tracked| {
+                let is_due = it.verdict.treatment == Treatment::Evict && self.is_awaited(it, now);
+                is_protected(it) || (is_due && it.verdict.reason != Reason::OwnPod)
+            };
+            let Some(landed) = self.pods.values().find(has_landed) else { return review };
+            review.updates.push(Update::Resumed(landed.pod.name.clone()));
+            self.ending = Ending::NotEmpty;
+        }
         let settled = self.listed.is_some()
             && !in_flight
-            && !self.pods.values().any(|tracked| self.is_awaited(tracked, now));
-        let protected =
-            self.pods.values().any(|tracked| tracked.verdict.treatment == Treatment::Protect);
+            && !self.pods.values().any(|tracked| self.is_awaited(tracked, now))
+            && self.tells_until(now).is_none();
+        let protected = self.pods.values().any(is_protected);
         if settled && protected && !std::mem::replace(&mut self.reported_stalled, true) {
-            review.updates.push(Update::Stalled(self.report(pdbs, now)));
+            review.updates.push(Update::Stalled(self.report(pdbs, false, now)));
         }
         match self.ending {
-            Ending::Finished => return review,
-            Ending::Confirming => {}
+            Ending::Confirming | Ending::Finished => {}
             _ if !settled || protected || now < self.started.plus(SETTLE) => {
                 self.ending = Ending::NotEmpty
             }
-            Ending::NotEmpty => (self.ending, review.wants_fresh_view) = (Ending::Confirming, true),
+            Ending::NotEmpty if self.viewing.is_some() => {}
+            Ending::NotEmpty => self.ending = Ending::Confirming,
             Ending::Confirmed => {
-                review.updates.push(Update::Finished(self.report(pdbs, now)));
+                review.updates.push(Update::Finished(self.report(pdbs, true, now)));
                 self.ending = Ending::Finished;
                 return review;
             }
         }
+        let is_in_doubt =
+            self.pods.values().any(|it| doubted_at(it).is_some_and(|time| now >= time));
+        if self.viewing.is_none() && (is_in_doubt || self.ending == Ending::Confirming) {
+            (self.viewing, review.wants_fresh_view) = (Some(now), true);
+        }
         if self.nearing_at().is_some_and(|time| now >= time) {
             self.reported_nearing = self.terms.deadline;
-            review.updates.push(Update::Nearing(self.report(pdbs, now)));
+            review.updates.push(Update::Nearing(self.report(pdbs, false, now)));
         }
         let at_deadline = self.final_report_at().is_some_and(|time| now >= time);
         if at_deadline || (!self.reported_late && self.late_at().is_some_and(|time| now >= time)) {
@@ -58,9 +79,36 @@ impl NodeDrain {
             if at_deadline {
                 self.reported_deadline = self.terms.deadline;
             }
-            review.updates.push(Update::Late(self.report(pdbs, now)));
+            review.updates.push(Update::Late(self.report(pdbs, at_deadline, now)));
         }
         review
+    }
+
+    /// Puts a time to what has been seen since the last look. Only a pod's object says that it stops.
+    fn observe(&mut self, now: Timestamp) {
+        let is_silent = self.terms.kubelet == Kubelet::Silent;
+        self.silent_since = self.silent_since.or(Some(now)).filter(|_| is_silent);
+        let (present, departed) = (self.pods.values_mut(), self.departed.values_mut());
+        for (it, is_gone) in present.map(|it| (it, false)).chain(departed.map(|it| (it, true))) {
+            if is_gone || it.pod.is_finished() {
+                it.ended_at.get_or_insert(now);
+            }
+            if is_gone || it.pod.gone_by.is_some() {
+                it.stopping_since.get_or_insert(now);
+                if std::mem::take(&mut it.is_uncounted) && it.stage != Stage::Leaving {
+                    (it.stage, self.evicted) = (Stage::Leaving, self.evicted + 1);
+                    self.news.push(Update::Evicted(it.pod.name.clone()));
+                }
+            } else if matches!(it.stage, Stage::Accepted(time) if time < self.viewed) {
+                it.stage = Stage::Staying;
+                self.news.extend(it.hold_back(Hold::Ignored, now));
+            }
+        }
+        let ended: Vec<_> =
+            self.departed.extract_if(.., |_, it| it.stage != Stage::Asked).collect();
+        for (_, tracked) in ended {
+            self.outcomes.push(self.outcome(&tracked, None, false, now));
+        }
     }
 
     /// On a short notice, the first evictions are given a moment to be answered.
@@ -82,21 +130,22 @@ impl NodeDrain {
 
     /// The next moment at which time alone changes something.
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
-        let of_pods = self.pods.values().flat_map(|tracked| {
-            let pod = &tracked.pod;
-            if tracked.needs_request() {
-                [
-                    Some(tracked.retry_at),
-                    self.last_call(tracked, now),
-                    self.overlap(tracked)
-                        .filter(|_| tracked.wave() > Wave::Ordinary || tracked.is_finishing()),
-                ]
+        let of_pods = self.pods.values().flat_map(|it| {
+            let times = if it.needs_request() {
+                let waits = it.wave() > Wave::Ordinary || it.is_finishing();
+                [Some(it.retry_at), self.last_call(it, now), self.overlap(it).filter(|_| waits)]
             } else {
-                [self.abandoned_at(pod), None, None]
-            }
+                [
+                    self.abandoned_at(it, now),
+                    self.cut(it, now).map(|(time, _)| time),
+                    doubted_at(it),
+                ]
+            };
+            times.into_iter().chain([gives_way_at(it), it.telling.retry_at])
         });
         let own = [
             Some(self.started.plus(SETTLE)),
+            self.tells_until(now),
             self.late_at(),
             self.nearing_at(),
             self.final_report_at(),
@@ -104,46 +153,8 @@ impl NodeDrain {
         ];
         of_pods.chain(own).flatten().filter(|time| *time > now).min()
     }
+}
 
-    pub fn report(&self, pdbs: &PdbTracker, now: Timestamp) -> Report {
-        let stay = |tracked: &Tracked| match tracked.verdict.treatment {
-            Treatment::Skip if tracked.returning => {
-                Some(PendingReason::Protected(tracked.verdict.reason))
-            }
-            Treatment::Skip => None,
-            Treatment::Protect => Some(PendingReason::Protected(tracked.verdict.reason)),
-            Treatment::Spare => Some(PendingReason::Spared(tracked.verdict.reason)),
-            Treatment::Await if !self.is_awaited(tracked, now) => Some(PendingReason::Abandoned),
-            Treatment::Await => Some(PendingReason::Terminating),
-            Treatment::Evict if tracked.stage == Stage::Leaving => Some(PendingReason::Terminating),
-            Treatment::Evict => Some(tracked.hold(pdbs).cloned().map_or(
-                if tracked.is_finishing() {
-                    PendingReason::Finishing
-                } else {
-                    PendingReason::Queued
-                },
-                PendingReason::Held,
-            )),
-        };
-        let mut left: Vec<_> = self
-            .pods
-            .values()
-            .filter_map(|tracked| Some((tracked.pod.name.clone(), stay(tracked)?)))
-            .collect();
-        left.sort_by(|a, b| a.0.cmp(&b.0));
-        Report {
-            elapsed: self.started.left_until(now),
-            evicted: self.evicted,
-            deleted: self.deleted,
-            left,
-            pods: Vec::new(),
-            listed: self.listed.is_some(),
-            volumes_in_use: self.pods.values().any(|tracked| tracked.pod.has_persistent_volume),
-            claims: self
-                .pods
-                .values()
-                .flat_map(|tracked| tracked.pod.claims.iter().cloned())
-                .collect(),
-        }
-    }
+fn doubted_at(tracked: &Tracked) -> Option<Timestamp> {
+    if let Stage::Accepted(time) = tracked.stage { Some(time.plus(DOUBT)) } else { None }
 }

@@ -24,6 +24,7 @@ fn options() -> Options {
         max_in_flight: 16,
         rate: None,
         disable_eviction: false,
+        dry_run: false,
     }
 }
 

@@ -102,6 +102,9 @@ impl NodeReconciler {
             RecordedPhase::Draining | RecordedPhase::Drained => Phase::PREPARING,
         };
         self.marking.cordoned = record.phase > RecordedPhase::Noted;
+        let was_emptied = record.phase == RecordedPhase::Drained && !spared;
+        self.has_stopped_daemons = was_emptied;
+        self.has_told |= record.annotated || record.phase == RecordedPhase::Draining || was_emptied;
         self.has_won_slot = self.marking.cordoned && spared;
         self.report(Progress::Reopened(record.phase));
         self.case.resume(record, now);
@@ -130,6 +133,10 @@ impl NodeReconciler {
             };
             let mut record = Record::blank(node);
             record.phase = phase;
+            // While a drain is open, the phase says as much.
+            let is_implied = decision.is_some_and(|it| it.strength() > Strength::Advisory)
+                && phase == RecordedPhase::Drained;
+            record.annotated = self.has_told && phase != RecordedPhase::Draining && !is_implied;
             record.events = self.case.events().filter(counts).cloned().collect();
             record.finished = self.case.repeatable().cloned().collect();
             marks::edit(node, &owned, &wanted.unwrap_or_default(), &record, parts)

@@ -53,6 +53,7 @@ pub enum EventStatus {
 pub enum StepList {
     AfterDrain,
     BeforeOutOfService,
+    AfterWithdrawal,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +78,10 @@ pub struct NodeReconciler {
     has_won_slot: bool,
     /// What the evictor has been asked for.
     drain: Option<DrainTerms>,
+    /// Pods on the node may carry the annotations of a notice.
+    has_told: bool,
+    /// Their replacements are not stopped in their turn.
+    has_stopped_daemons: bool,
     last_change: Option<Timestamp>,
     /// The deadline that was reported as near while no drain could begin.
     reported_nearing: Option<Timestamp>,
@@ -117,7 +122,7 @@ impl NodeReconciler {
 
     /// Whether changes to the Node matter now.
     pub fn is_active(&self) -> bool {
-        self.case.is_open() || !self.marking.writer.is_settled()
+        self.case.is_open() || self.has_told || !self.marking.writer.is_settled()
     }
 
     /// Whether the case only stands, perhaps for weeks, with no deadline in sight.
@@ -174,19 +179,20 @@ impl NodeReconciler {
 
     /// What the list should be running on now, if anything.
     pub fn target_of(&self, list: StepList, context: &Context) -> Option<Target> {
-        let (decision, remains) = self.decision.as_ref().zip(self.phase.remains())?;
+        let (decision, remains) = (self.decision.as_ref(), self.phase.remains());
         let applies = match list {
             StepList::AfterDrain => matches!(self.phase, Phase::Settling(_)),
             StepList::BeforeOutOfService => {
                 context.options.marks.out_of_service
-                    && decision.strength() > Strength::Advisory
-                    && remains.volumes == Volumes::Unused
+                    && decision.is_some_and(|it| it.strength() > Strength::Advisory)
+                    && remains.is_some_and(|it| it.volumes == Volumes::Unused)
             }
+            StepList::AfterWithdrawal => self.has_told && !self.phase.has_turn(),
         };
         applies.then(|| Target {
             node: Some(context.name.into()),
-            claims: remains.claims.clone(),
-            has_hook: decision.waiting_hooks().next().is_some(),
+            claims: remains.map(|it| it.claims.clone()).unwrap_or_default(),
+            has_hook: decision.is_some_and(|it| it.waiting_hooks().next().is_some()),
         })
     }
 
@@ -195,6 +201,10 @@ impl NodeReconciler {
             (StepList::AfterDrain, Phase::Settling(it)) => self.phase = Phase::Drained(it.clone()),
             (StepList::BeforeOutOfService, Phase::Settling(it) | Phase::Drained(it)) => {
                 it.volumes = Volumes::Detached;
+            }
+            (StepList::AfterWithdrawal, _) => {
+                self.has_told = false;
+                self.marking.writer.hurry();
             }
             _ => {}
         }
@@ -208,6 +218,10 @@ impl NodeReconciler {
     }
 
     pub fn drain_updated(&mut self, update: Update) {
+        if let Update::Finished(report) = &update {
+            self.has_told |= report.has_told;
+            self.has_stopped_daemons |= self.drain.is_some_and(|terms| terms.stops_daemons);
+        }
         self.enter(self.phase.clone().after(&update));
         self.report(Progress::Drain(update));
     }
@@ -215,6 +229,7 @@ impl NodeReconciler {
     /// The evictor has been replaced, so a drain that was open begins again.
     pub fn drain_lost(&mut self) {
         if self.drain.take().is_some() {
+            self.has_told = true;
             self.enter(Phase::PREPARING);
         }
     }
@@ -258,18 +273,28 @@ impl NodeReconciler {
         self.case.finish(Cause::Expired, now, |event| expiry(event).is_some_and(|it| now >= it));
         let decision = options.policy.rule(self.case.events(), last_seen, now);
         let earlier = std::mem::replace(&mut self.decision, decision);
+        let is_doomed = self.decision.as_ref().is_some_and(|it| it.strength() > Strength::Advisory);
+        self.has_stopped_daemons &= is_doomed;
+        // No drain stays open under an advisory, to tell its pods of a change.
+        let notice = |it: &CaseDecision| (it.lead.kind, it.deadline);
+        let retells = self.has_told
+            && !is_doomed
+            && earlier
+                .as_ref()
+                .zip(self.decision.as_ref())
+                .is_some_and(|(a, b)| notice(a) != notice(b));
         let Some(changes) = self.case.take_changes() else {
             if earlier.map(|it| it.actions).as_ref() != self.decision.as_ref().map(|it| &it.actions)
             {
                 self.report(Progress::ActionChanged);
                 self.marking.writer.hurry();
             }
-            return false;
+            return retells;
         };
         changes.list.into_iter().for_each(|change| self.report(Progress::Case(change)));
         self.last_change = Some(now);
         self.marking.writer.hurry();
-        changes.reopens
+        changes.reopens || retells
     }
 
     fn facts(
@@ -318,17 +343,21 @@ impl NodeReconciler {
     /// Moves to the next phase, and has the evictor follow.
     fn advance(&mut self, facts: Option<Facts>, &Context { node, options, now, .. }: &Context) {
         self.enter(facts.map_or(Phase::Noted, |facts| self.phase.clone().next(&facts, now)));
-        let has_drain = |decision: &&CaseDecision| match self.phase {
-            Phase::Draining { .. } => true,
-            // Until its hook is completed, a pod that lands sends the case back.
-            Phase::Settling(_) | Phase::Drained(_) => {
-                self.drain.is_some() && decision.waiting_hooks().next().is_some()
-            }
-            _ => false,
+        let is_emptied = self.phase.remains().is_some();
+        let has_drain = |decision: &&CaseDecision| {
+            matches!(self.phase, Phase::Draining { .. })
+                || (is_emptied && decision.awaits_late_pods(node, now))
         };
-        let decision = self.decision.as_ref().filter(has_drain);
-        let terms = decision.map(|decision| decision.terms(node, options.drain.late_after, now));
-        let effect = match (std::mem::replace(&mut self.drain, terms), terms) {
+        let terms = self.decision.as_ref().filter(has_drain).map(|decision| {
+            let terms = decision.terms(node, options.drain.late_after, now);
+            let stops_daemons = terms.stops_daemons && !self.has_stopped_daemons;
+            DrainTerms { stops_daemons, is_emptied, ..terms }
+        });
+        let earlier = std::mem::replace(&mut self.drain, terms);
+        // Only a drain that has just finished has said whether it told any pod.
+        self.has_told |= terms.is_none() && earlier.is_some_and(|it| it.is_emptied || !is_emptied);
+        let effect = match (earlier, terms) {
+            (None, Some(terms)) if is_emptied => Effect::StartDrain(terms),
             (None, Some(terms)) => {
                 self.report(Progress::Draining {
                     cordoned: node.is_some() && self.marking.cordoned,

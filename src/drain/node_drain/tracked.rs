@@ -1,0 +1,161 @@
+//! What a drain knows of one pod.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Method;
+use super::notices::Telling;
+use crate::drain::classify::{Wave, wave};
+use crate::drain::pdbs::{PdbKey, PdbTracker};
+use crate::model::{Hold, Owner, Pod, Treatment, Update, Verdict, Version};
+use crate::util::clock::Saturating;
+use crate::util::retry::Backoff;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Staying,
+    Asked,
+    /// Its eviction was accepted then, which its object has yet to bear out.
+    Accepted(Timestamp),
+    Leaving,
+}
+
+/// How it came to be on the node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    Original,
+    /// After a pod of its workload had left. The scheduler may have been late to see the cordon.
+    Replacement,
+    /// In spite of the cordon, as its own replacement would.
+    Returning,
+}
+
+/// A request to stop that may have taken effect.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    pub time: Timestamp,
+    pub method: Method,
+}
+
+#[derive(Debug)]
+pub struct Tracked {
+    pub pod: Arc<Pod>,
+    pub verdict: Verdict,
+    pub origin: Origin,
+    pub stage: Stage,
+    pub budgets: Vec<PdbKey>,
+    pub hold: Option<Hold>,
+    pub held_since: Option<Timestamp>,
+    pub refused_at: Option<Version>,
+    pub delete_failed: bool,
+    pub asked_at: Option<Timestamp>,
+    pub retry_at: Timestamp,
+    pub backoff: Backoff,
+    pub attempt: Option<Attempt>,
+    /// When its grace period ends, if that was shortened.
+    pub cut_at: Option<Timestamp>,
+    pub is_being_cut: bool,
+    /// An eviction was accepted, and counts once the pod is seen to stop.
+    pub is_uncounted: bool,
+    pub telling: Telling,
+    /// As it was before it began to stop.
+    pub before: Before,
+    /// An earlier process, or somebody else, had told it to stop.
+    pub was_found_stopping: bool,
+    pub has_made_room: bool,
+    pub stopping_since: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Before {
+    Replaceable,
+    Irreplaceable,
+    Finished,
+}
+
+impl Before {
+    pub fn of(pod: &Pod) -> Self {
+        match (pod.is_finished(), pod.is_irreplaceable()) {
+            (true, _) => Self::Finished,
+            (false, true) => Self::Irreplaceable,
+            (false, false) => Self::Replaceable,
+        }
+    }
+}
+
+impl Tracked {
+    pub fn new(pod: Pod, verdict: Verdict, origin: Origin, budgets: Vec<PdbKey>) -> Self {
+        Self {
+            before: Before::of(&pod),
+            was_found_stopping: pod.gone_by.is_some(),
+            pod: Arc::new(pod),
+            verdict,
+            origin,
+            stage: Stage::Staying,
+            budgets,
+            hold: None,
+            held_since: None,
+            refused_at: None,
+            delete_failed: false,
+            asked_at: None,
+            retry_at: Timestamp::MIN,
+            backoff: Backoff::default(),
+            attempt: None,
+            cut_at: None,
+            is_being_cut: false,
+            is_uncounted: false,
+            telling: Telling::default(),
+            has_made_room: false,
+            stopping_since: None,
+            ended_at: None,
+        }
+    }
+
+    pub fn wave(&self) -> Wave {
+        wave(&self.pod, self.verdict)
+    }
+
+    pub fn is_finishing(&self) -> bool {
+        self.verdict.handling.wait && !self.pod.is_finished()
+    }
+
+    pub fn pdb(&self) -> Option<&PdbKey> {
+        if let [only] = &self.budgets[..] { Some(only) } else { None }
+    }
+
+    pub fn needs_request(&self) -> bool {
+        self.verdict.treatment == Treatment::Evict && self.stage == Stage::Staying
+    }
+
+    pub fn retry_later(&mut self, asked: Option<Duration>, now: Timestamp) {
+        self.retry_at = now.plus(self.backoff.fail(asked));
+    }
+
+    /// Returns the news, if the kind of hold is new.
+    pub fn hold_back(&mut self, hold: Hold, now: Timestamp) -> Option<Update> {
+        if !matches!(hold, Hold::Unavailable(_)) {
+            self.held_since.get_or_insert(now);
+        }
+        let earlier = self.hold.replace(hold.clone());
+        (earlier.as_ref().map(discriminant) != Some(discriminant(&hold)))
+            .then(|| Update::Held(self.pod.name.clone(), hold))
+    }
+
+    /// A budget that refused one pod holds its other healthy pods too, without their asking.
+    pub fn hold<'a>(&'a self, pdbs: &'a PdbTracker) -> Option<&'a Hold> {
+        let by_pdb = || pdbs.get(self.pdb()?)?.refusal().filter(|_| self.pod.ready);
+        self.hold.as_ref().or_else(by_pdb)
+    }
+}
+
+/// A namespace and a controller. A pod with none stands for those that take its name.
+pub type Workload = (String, Owner);
+
+pub fn workload(pod: &Pod) -> Workload {
+    let itself = || Owner { kind: "Pod".into(), name: pod.name.name.clone(), ..Owner::default() };
+    (pod.name.namespace.clone(), pod.controller.clone().unwrap_or_else(itself))
+}
