@@ -302,6 +302,7 @@ impl Wire for Pod {
             mirror: meta.annotations.0.contains_key("kubernetes.io/config.mirror"),
             phase: status.phase,
             ready: is_ready(&status.conditions),
+            is_scheduled: status.conditions.iter().any(|it| it.r#type == "PodScheduled"),
             priority: spec.priority,
             grace: seconds(spec.termination_grace_period_seconds.unwrap_or(30)),
             deletion_grace: seconds(meta.deletion_grace_period_seconds),

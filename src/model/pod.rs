@@ -32,6 +32,8 @@ pub struct Pod {
     pub mirror: bool,
     pub phase: PodPhase,
     pub ready: bool,
+    /// One that names its own node is not, until its kubelet has reported on it.
+    pub is_scheduled: bool,
     pub priority: i32,
     /// Its own grace period, in seconds.
     pub grace: u32,

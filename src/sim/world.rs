@@ -144,7 +144,7 @@ impl World {
     }
 
     fn put_pod(&mut self, pod: Pod) {
-        self.pods.put(pod, self.next_version());
+        self.pods.put(Pod { is_scheduled: true, ..pod }, self.next_version());
     }
 
     pub fn put_budget(&mut self, budget: Budget) {

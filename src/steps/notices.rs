@@ -22,7 +22,10 @@ impl Step for RemoveNotices {
     }
 
     fn limit(&self, _: &Target) -> Option<Limit> {
-        Some(Limit::None)
+        Some(Limit::After(
+            Duration::from_hours(1),
+            "pods still have the annotations of an event that is over",
+        ))
     }
 
     async fn run(&self, cluster: &Arc<dyn Cluster>, target: &Target) {
@@ -30,15 +33,12 @@ impl Step for RemoveNotices {
         let scope = Scope::Node(target.node.clone().unwrap_or_default());
         let pass = async || {
             let page: Page<Pod> = cluster.list(&scope, Freshness::Latest { limit: None }).await?;
+            let mut result = Ok::<_, ApiError>(());
             for pod in page.items.iter().filter(|pod| !PodNotice::is_on(None, pod)) {
-                match cluster.tell(pod, None).await {
-                    Err(error) if !error.is_not_found() && !error.is_denial() => {
-                        return Err(error);
-                    }
-                    _ => {}
-                }
+                let error = cluster.tell(pod, None).await.err().filter(|it| !it.is_not_found());
+                result = error.map_or(result, Err);
             }
-            Ok::<_, ApiError>(())
+            result
         };
         let outages = Watchable::<Pod>::outages(&**cluster);
         Retry::new(outages, "removing pods' annotations").until_ok(pass).await;

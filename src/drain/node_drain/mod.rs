@@ -21,6 +21,9 @@ use crate::model::{
     DrainTerms, Pod, PodNotice, PodOutcome, Reason, Treatment, Update, Verdict, Version,
 };
 
+/// How many more of a workload a scheduler that lags may bind, before the cordon is taken to be void.
+const LATE_BINDINGS: i32 = 5;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
     NotEmpty,
@@ -51,7 +54,7 @@ pub struct NodeDrain {
     /// UIDs that a lagging list or watch must not bring back.
     gone: HashSet<String>,
     /// How many of each workload's first pods have left and are yet to be replaced here.
-    displaced: BTreeMap<Workload, usize>,
+    displaced: BTreeMap<Workload, i32>,
     evicted: usize,
     deleted: usize,
     has_told: bool,
@@ -174,7 +177,7 @@ impl NodeDrain {
         let Some(tracked) = self.pods.get_mut(uid) else { return };
         if !std::mem::replace(&mut tracked.has_made_room, true) {
             let room = self.displaced.entry(workload(&tracked.pod)).or_default();
-            *room += usize::from(tracked.origin == Origin::Original);
+            *room += i32::from(tracked.origin == Origin::Original);
         }
     }
 
@@ -185,7 +188,8 @@ impl NodeDrain {
         let cordon = self.options.rules.cordon_taint.as_deref();
         let mut tolerations =
             pod.tolerations_of(cordon.unwrap_or("node.kubernetes.io/unschedulable"));
-        if *room == 0 || pod.is_of("DaemonSet") || tolerations.any(|it| it.admits) {
+        let least = if pod.is_scheduled { -LATE_BINDINGS } else { 0 };
+        if *room <= least || pod.is_of("DaemonSet") || tolerations.any(|it| it.admits) {
             return Origin::Returning;
         }
         *room -= 1;

@@ -146,10 +146,8 @@ impl NodeDrain {
         if let Method::Tell(_) = method {
             return self.told(request, &reply, now);
         }
-        match reply {
-            Reply::Gone => self.remove(&pod.uid),
-            Reply::Accepted => self.make_room(&pod.uid),
-            Reply::Held { .. } => {}
+        if reply == Reply::Gone {
+            self.remove(&pod.uid);
         }
         let Some(tracked) = self.pods.get_mut(&pod.uid).or(self.departed.get_mut(&pod.uid)) else {
             return;

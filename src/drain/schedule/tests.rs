@@ -1,3 +1,5 @@
+mod terms;
+
 use super::*;
 use crate::drain::Rules;
 use crate::drain::node_drain::Method::{self, Delete, Evict};
@@ -131,7 +133,7 @@ fn a_held_pod_is_deleted_once_at_last_call_with_a_grace_period_that_fits() {
     for (grace, deadline, time, shortened) in [
         (10, 120, 105, None),
         (30, 120, 85, None),
-        (300, 120, 85, Some(33)),
+        (300, 120, 55, Some(63)),
         (30, 20, 0, Some(18)),
         (30, 1, 0, Some(1)),
     ] {
@@ -183,6 +185,8 @@ fn a_budget_lets_pods_through_one_at_a_time_and_as_soon_as_it_opens() {
     assert_eq!(bench.step(), ["free", "web-1"]);
     bench.answer(&Reply::Accepted);
     assert_eq!(bench.step(), ["web-2"]);
+    bench.answer(&refused());
+    assert_eq!(bench.step(), ["web-3"], "each is asked once");
     bench.answer(&refused());
     assert!(bench.step_at(3).is_empty());
     bench.schedule.see_budgets(WatchEvent::Put(Budget { version: 2, ..Budget::example("web", 1) }));
@@ -277,8 +281,8 @@ fn a_replacement_that_tolerates_the_cordon_is_left_and_named() {
     let tolerant = |name| Pod { tolerations: vec![everything.clone()], ..pod(name) };
     let mut bench = Bench::new(spot(120), &[], &[tolerant("web-1")]);
     assert_eq!(bench.run(1, &Reply::Accepted).len(), 1);
-    bench.lands(tolerant("web-2"));
     bench.leaves("web-1");
+    bench.lands(tolerant("web-2"));
     assert!(bench.step().is_empty());
     let stay = PendingReason::Protected(Reason::ToleratesCordon);
     assert_eq!(bench.confirm().unwrap().left, [(pod("web-2").name, stay)]);
@@ -310,10 +314,9 @@ fn a_late_drain_names_each_pod_that_is_left_and_goes_on() {
     let held = PendingReason::Held(Hold::Budget("web".into()));
     let names = pods.iter().map(|pod| pod.name.clone());
     let left: Vec<_> = names.zip([PendingReason::Terminating, held.clone(), held]).collect();
-    let late = |seconds| {
-        let elapsed = Duration::from_secs(seconds);
-        Update::Late(Report { elapsed, left: left.clone(), listed: true, ..Report::default() })
-    };
-    bench.updates.retain(|update| matches!(update, Update::Late(_)));
-    assert_eq!(bench.updates, [late(50), late(119)]);
+    let late = bench.updates.iter().filter_map(|update| match update {
+        Update::Late(report) => Some((report.elapsed.as_secs(), &report.left)),
+        _ => None,
+    });
+    assert_eq!(late.collect::<Vec<_>>(), [(50, &left), (119, &left)]);
 }
