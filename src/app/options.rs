@@ -19,7 +19,7 @@ use crate::store::marks;
 use crate::store::policy::{Policy, Rule};
 use crate::util::rate::Rate;
 
-fn policy(settings: &Settings) -> Policy {
+pub fn policy(settings: &Settings) -> Policy {
     let (imds, queue) = (&settings.imds, settings.queue.enabled);
     let most = if settings.drain.cordon_only { Action::Cordon } else { Action::Drain };
     let actions = [

@@ -15,6 +15,8 @@ const LAST_CALL_MARGIN: Duration = Duration::from_secs(5);
 const GRACE_MARGIN: u64 = 2;
 /// How long a later wave can deal with its budgets before last call.
 pub const OVERLAP: Duration = Duration::from_secs(10);
+/// A wave that is held may be waiting for the next one, as storage waits for its last user.
+pub const WAVE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// A lifecycle hook has a `halfway`. Its budgets get the first half, and a pod may have the second.
 pub fn last_call(

@@ -288,7 +288,9 @@ impl Cluster for Api {
             "metadata": { "namespace": pod.name.namespace, "name": pod.name.name },
             "deleteOptions": self.delete_params(pod, grace),
         });
-        let (params, body) = (PostParams::default(), eviction.to_string().into());
+        // Only the query tells a webhook that this is a dry run, and that it must not act.
+        let params = PostParams { dry_run: self.validating_only, ..PostParams::default() };
+        let body = eviction.to_string().into();
         let request =
             pods_beside(pod).create_subresource("eviction", &pod.name.name, &params, body);
         self.send(request).await.map(drop)

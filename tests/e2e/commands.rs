@@ -16,27 +16,27 @@ fn command(account: &Account, words: &str, nodes: &[&TestNode]) -> Launcher {
 }
 
 impl Scene {
-    fn command(&self, words: &str) -> Launcher {
+    pub fn command(&self, words: &str) -> Launcher {
         command(&self.account, words, &[&self.node])
     }
 }
 
 /// Waits for this exit code, and returns all that was printed.
-async fn ended(process: &Daemon, code: i32) -> String {
+pub async fn ended(process: &Daemon, code: i32) -> String {
     assert_eq!(process.exited().await.code(), Some(code), "{}", process.output());
     process.output()
 }
 
-async fn text(launcher: Launcher, code: i32) -> String {
+pub async fn text(launcher: Launcher, code: i32) -> String {
     ended(&launcher.spawn(), code).await
 }
 
-fn json_in(output: &str) -> Value {
+pub fn json_in(output: &str) -> Value {
     let line = output.lines().find(|line| line.starts_with('{')).expect("a line of JSON");
     serde_json::from_str(line).unwrap()
 }
 
-async fn results(launcher: Launcher, code: i32) -> Value {
+pub async fn results(launcher: Launcher, code: i32) -> Value {
     json_in(&text(launcher.args(&["-o", "json"]), code).await)
 }
 
@@ -45,7 +45,7 @@ fn names(pods: &Value) -> Vec<&str> {
 }
 
 #[track_caller]
-fn says(output: &str, parts: &[&str]) {
+pub fn says(output: &str, parts: &[&str]) {
     for part in parts {
         assert!(output.contains(part), "{part:?} is not in:\n{output}");
     }
@@ -226,6 +226,7 @@ async fn each_node_has_its_own_result() {
     assert_eq!(endings, ["drained", "skipped", "failed", "failed"]);
     says(nodes[2]["error"].as_str().unwrap(), &["cannot cordon", "against the house rules"]);
     assert_eq!(names(&nodes[3]["left"]), ["late"]);
+    assert_eq!(names(&nodes[1]["pods"]), ["db"]);
     assert!(scene.kubelet().is_serving("kept") && scene.kubelet().is_serving("late"));
 }
 

@@ -3,6 +3,7 @@
 mod advisories;
 mod budgets;
 mod chart;
+mod command_outcomes;
 mod commands;
 mod doctor;
 mod drain;
@@ -14,6 +15,7 @@ mod last_call;
 mod marks;
 mod monitoring;
 mod plan;
+mod plan_terms;
 mod pod_rules;
 mod policy;
 mod queue;

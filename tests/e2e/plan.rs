@@ -8,37 +8,42 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::config::Kubeconfig;
 use kube::{Api, Client, Config};
-use lab::{Account, Lab, Launcher, NODE_MODE_RIGHTS, Right, eventually, scratch_dir};
+use lab::{Account, Lab, Launcher, NODE_MODE_RIGHTS, PodBuilder, Right, eventually, scratch_dir};
 use serde_json::{Value, json};
 
 const NODES_AND_PODS: &[Right] = &[("", "nodes", "list"), ("", "pods", "list")];
 const BUDGETS: &[Right] = &[("policy", "poddisruptionbudgets", "list")];
+
+/// Its loss is no risk, even if it has no controller or belongs to a Job.
+fn expendable<'a>(lab: &'a Lab, name: &str) -> PodBuilder<'a> {
+    lab.pod(name).annotation("cluster-autoscaler.kubernetes.io/safe-to-evict", "true")
+}
 
 async fn reader(lab: &Lab) -> Account {
     lab.account(&[NODES_AND_PODS, BUDGETS].concat()).await
 }
 
 /// The exit code, and all that it printed.
-async fn run(account: &Account, args: &[&str]) -> (i32, String) {
+pub async fn run(account: &Account, args: &[&str]) -> (i32, String) {
     let lifeboat = Launcher::default().account(account).args(&["plan"]).args(args).spawn();
     (lifeboat.exited().await.code().unwrap(), lifeboat.output())
 }
 
-async fn plan(account: &Account, args: &[&str]) -> Value {
+pub async fn plan(account: &Account, args: &[&str]) -> Value {
     let (code, output) = run(account, &[args, &["--output", "json"]].concat()).await;
     assert_eq!(code, 0, "{output}");
     serde_json::from_str(&output).unwrap()
 }
 
-fn items(list: &Value) -> &[Value] {
+pub fn items(list: &Value) -> &[Value] {
     list.as_array().unwrap()
 }
 
-fn texts<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
+pub fn texts<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
     items(list).iter().map(|item| item[field].as_str().unwrap()).collect()
 }
 
-fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     items(list).iter().find(|item| item["name"] == name).unwrap()
 }
 
@@ -229,7 +234,7 @@ async fn each_risk_is_named_and_ranked_and_fails_the_check() {
         budget(lab, &lab.name, name, over(app), status).await;
     }
     for app in ["frozen", "twice", "spent", "stale"] {
-        lab.pod(app).on(&bad).unmanaged().create().await;
+        expendable(lab, app).on(&bad).unmanaged().create().await;
     }
     let web = |name| lab.pod(name).label("app", "web").label("pod-template-hash", "7d4b");
     web("web-7d4b").on(&bad).create_many(3).await;
@@ -237,7 +242,7 @@ async fn each_risk_is_named_and_ranked_and_fails_the_check() {
     lab.pod("cache").on(&bad).empty_dir().create_many(2).await;
     lab.pod("solo").on(&bad).create().await;
     lab.pod("agent").on(&bad).owned_by("DaemonSet").grace(900).create().await;
-    lab.pod("batch").on(&slow).owned_by("Job").grace(300).create().await;
+    expendable(lab, "batch").on(&slow).owned_by("Job").grace(300).create().await;
     let account = reader(lab).await;
 
     let all = plan(&account, &["--all"]).await;
@@ -266,7 +271,7 @@ async fn each_risk_is_named_and_ranked_and_fails_the_check() {
         (&[&bad.name, "--check"], 3, "lets 3 pods leave 1 at a time"),
         (&[&safe.name, "--check"], 0, "should get out in 120 s"),
         (&["-l", &selector, "--check"], 3, "may take 300 s to stop"),
-        (&["-l", &selector, "--check", "--deadline", "5m"], 0, "deadline 300 s"),
+        (&["-l", &selector, "--check", "--deadline", "6m"], 0, "deadline 360 s"),
         (&[&slow.name, "--check", "--ignore-risk", "grace-too-long"], 0, "only ignored risks"),
     ] {
         let (code, output) = run(&account, args).await;
@@ -279,7 +284,7 @@ async fn each_risk_is_named_and_ranked_and_fails_the_check() {
 async fn budgets_that_cannot_be_listed_are_unchecked_and_never_absent() {
     let lab = Lab::exclusive().await;
     let node = lab.node("a").await;
-    lab.pod("web").on(&node).unmanaged().create().await;
+    expendable(&lab, "web").on(&node).unmanaged().create().await;
     lab.pod("done").on(&node).phase("Succeeded").create().await;
     budget(&lab, &lab.name, "web", over("web"), status(1, 2, 1, 2)).await;
     let account = lab.account(NODES_AND_PODS).await;
@@ -305,8 +310,8 @@ async fn it_judges_by_the_daemons_settings_and_says_so() {
     let lab = Lab::shared().await;
     let node = lab.node("a").await;
     lab.pod("agent").on(&node).owned_by("DaemonSet").empty_dir().create().await;
-    lab.pod("cache").on(&node).unmanaged().empty_dir().create().await;
-    let quorum = lab.pod("quorum").annotation("lifeboat/drain", "evict-only");
+    expendable(&lab, "cache").on(&node).unmanaged().empty_dir().create().await;
+    let quorum = expendable(&lab, "quorum").annotation("lifeboat/drain", "evict-only");
     quorum.on(&node).unmanaged().grace(300).create().await;
     let account = reader(&lab).await;
     let each = |plan: &Value, field: &str| -> Value {
@@ -345,6 +350,7 @@ async fn a_plan_that_cannot_be_made_names_the_cause() {
         (&[], 2, "--all"),
         (&[&node.name, "--all"], 2, "cannot be used with"),
         (&["--all", "--deadline", "0"], 2, "at least 1s"),
+        (&["--all", "--kind", "storm"], 2, "scale-in"),
     ] {
         let (code, output) = run(&account, args).await;
         assert!(code == expected && output.contains(cause), "{args:?}: {code} {output}");

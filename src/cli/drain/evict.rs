@@ -1,6 +1,6 @@
 //! Has one evictor empty the cordoned nodes, and decides when each one's drain is over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use super::screen::Screen;
 use crate::drain::{DrainId, Drainer, Options, Reply, Rules, Updates};
 use crate::k8s::{Api, ApiError, Cluster, LASTING_REFUSAL, Scope};
 use crate::model::{
-    DrainTerms, Hold, Kubelet, Node, PendingReason, Reason, Report, Treatment, Update,
+    DrainTerms, Hold, Kubelet, Node, PendingReason, PodName, Reason, Report, Treatment, Update,
 };
 use crate::util::clock::{Clock, Saturating};
 use crate::util::interrupt::Interrupt;
@@ -36,9 +36,18 @@ struct Open<'a> {
     outcome: &'a mut NodeOutcome,
     checked: Instant,
     stuck_since: Option<Instant>,
+    is_deleted: bool,
+    /// The pods whose objects have said that they are stopping.
+    stopping: BTreeSet<PodName>,
 }
 
 impl Open<'_> {
+    /// An eviction that was accepted may yet prove to have done nothing.
+    fn doubts(&self, report: &Report) -> bool {
+        let mut terminating = report.left.iter().filter(|it| it.1 == PendingReason::Terminating);
+        terminating.any(|(pod, _)| !self.stopping.contains(pod))
+    }
+
     fn stays_stuck(&mut self, stuck: bool) -> bool {
         self.stuck_since = stuck.then(|| self.stuck_since.unwrap_or_else(Instant::now));
         self.stuck_since.is_some_and(|since| since.elapsed() >= LASTING_REFUSAL)
@@ -143,18 +152,31 @@ impl<'a> Drains<'a> {
         let state = if outcome.changed { "cordoned" } else { "already cordoned" };
         self.screen.say(&format!("{}: {state}", node.name));
         let id = self.drainer.start(&node.name, self.terms(node));
-        let open = Open { id, outcome, checked: Instant::now(), stuck_since: None };
+        let open = Open {
+            id,
+            outcome,
+            checked: Instant::now(),
+            stuck_since: None,
+            is_deleted: false,
+            stopping: BTreeSet::new(),
+        };
         self.open.insert(node.name.clone(), open);
     }
 
     fn hear(&mut self, node: &str, update: Update) {
-        let Some(Open { outcome, .. }) = self.open.get_mut(node) else { return };
+        let Some(Open { outcome, stopping, .. }) = self.open.get_mut(node) else { return };
         match update {
+            Update::Began(pods) => {
+                let found = pods.iter().filter(|(pod, _)| pod.gone_by.is_some());
+                stopping.extend(found.map(|(pod, _)| pod.name.clone()));
+            }
             Update::Evicted(pod) => {
+                stopping.insert(pod.clone());
                 let verb = outcome.removed(&pod, self.args.disable_eviction);
                 self.screen.log(&format!("{node}: {pod}: {verb}"));
             }
             Update::Deleted(pod, grace) => {
+                stopping.insert(pod.name.clone());
                 outcome.removed(&pod.name, true);
                 let name = &pod.name;
                 self.screen.say(&format!("{node}: {name}: deleted at last call, {grace}s to stop"));
@@ -174,10 +196,18 @@ impl<'a> Drains<'a> {
         }
         for node in self.open.keys().cloned().collect::<Vec<_>>() {
             let report = reports.get(&node);
+            let Some(open) = self.open.get_mut(&node) else { continue };
+            if open.is_deleted {
+                self.end(&node, Ending::Skipped, None, report);
+                continue;
+            }
             let natural = report.and_then(|report| ending(report, self.args));
             let stuck = natural == Some(Ending::Failed);
-            let lasting = self.open.get_mut(&node).is_some_and(|open| open.stays_stuck(stuck));
-            let natural = natural.filter(|_| !stuck || lasting);
+            let doubted =
+                natural == Some(Ending::Stopping) && report.is_some_and(|it| open.doubts(it));
+            let must_last = stuck || doubted;
+            let lasting = open.stays_stuck(must_last);
+            let natural = natural.filter(|_| !must_last || lasting);
             let natural = natural.map(|ending| (ending, stuck.then(|| CANNOT_LEAVE.into())));
             if let Some((ending, error)) = natural.or_else(|| forced.clone()) {
                 self.end(&node, ending, error, report);
@@ -191,7 +221,9 @@ impl<'a> Drains<'a> {
         let Some(Open { id, outcome, .. }) = self.open.remove(node) else { return };
         self.drainer.stop(id);
         (outcome.result, outcome.error) = (ending, error);
-        if let Some(report) = report {
+        let Some(report) = report else { return };
+        outcome.account_for(report);
+        if ending != Ending::Skipped {
             outcome.seconds = Some(report.elapsed.as_millis() as f64 / 1000.0);
             outcome.left = report.left.iter().map(|(pod, stay)| PodNote::new(pod, stay)).collect();
         }
@@ -212,7 +244,7 @@ impl<'a> Drains<'a> {
             let id = open.id;
             match read {
                 Ok(node) => self.drainer.amend(id, self.terms(&node)),
-                Err(error) if error.is_not_found() => self.end(&name, Ending::Skipped, None, None),
+                Err(error) if error.is_not_found() => open.is_deleted = true,
                 Err(error) => failure = Some(error),
             }
         }

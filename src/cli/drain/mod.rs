@@ -6,6 +6,7 @@
 mod args;
 mod cordon;
 mod evict;
+mod fate;
 mod outcome;
 mod preflight;
 mod screen;

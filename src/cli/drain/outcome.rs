@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::model::PodName;
+use super::fate::Fate;
+use crate::model::{OutcomeKind, PendingReason, PodName, PodOutcome, Report};
 use crate::util::text::{count, printable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -84,6 +85,9 @@ pub struct NodeOutcome {
     pub deleted: Vec<PodNote>,
     pub skipped: Vec<PodNote>,
     pub left: Vec<PodNote>,
+    /// Empty unless a drain has run.
+    pub pods: Vec<Fate>,
+    pub casualties: usize,
 }
 
 impl NodeOutcome {
@@ -93,6 +97,17 @@ impl NodeOutcome {
 
     pub fn fail(&mut self, error: String) {
         (self.result, self.error) = (Ending::Failed, Some(error));
+    }
+
+    pub fn account_for(&mut self, report: &Report) {
+        // With `--no-wait`, a pod that is still stopping does as it was asked.
+        let is_on_its_way = |it: &PodOutcome| {
+            (self.result, it.kind) == (Ending::Stopping, OutcomeKind::Left)
+                && report.left.contains(&(it.pod.clone(), PendingReason::Terminating))
+        };
+        let fate = |it: &PodOutcome| Fate::new(it, it.is_casualty && !is_on_its_way(it));
+        self.pods = report.pods.iter().map(fate).collect();
+        self.casualties = self.pods.iter().filter(|pod| pod.casualty).count();
     }
 
     /// Counts a pod that was told to stop, and returns the word for how.
@@ -110,6 +125,7 @@ impl NodeOutcome {
         let state = match self.result {
             Ending::Cordoned => format!("{already}cordoned"),
             Ending::Uncordoned => format!("{already}uncordoned"),
+            Ending::Drained if self.casualties > 0 => format!("ended{}", after("after")),
             Ending::Drained => format!("drained{}", after("in")),
             Ending::Stopping => "every pod has been told to stop".into(),
             Ending::Skipped => "skipped, as the node no longer exists".into(),
@@ -119,6 +135,11 @@ impl NodeOutcome {
             Ending::Interrupted => format!("interrupted{}", after("after")),
             Ending::Untouched => "interrupted before anything was changed".into(),
             Ending::Failed => format!("failed: {}", self.error.as_deref().unwrap_or_default()),
+        };
+        let state = match self.casualties {
+            0 => state,
+            1 => format!("{state}, with 1 casualty"),
+            many => format!("{state}, with {many} casualties"),
         };
         let counts = [(&self.evicted, "evicted"), (&self.deleted, "deleted")];
         let counts = counts.iter().filter(|(list, _)| !list.is_empty());
@@ -133,11 +154,12 @@ impl NodeOutcome {
         for (shown, verb, list) in [
             (dry_run, "would evict ", &self.evicted),
             (dry_run, "would delete ", &self.deleted),
-            (true, "skipped ", &self.skipped),
-            (true, left, &self.left),
+            (self.pods.is_empty(), "skipped ", &self.skipped),
+            (self.pods.is_empty(), left, &self.left),
         ] {
             lines.extend(list.iter().filter(|_| shown).map(|pod| pod.line(verb)));
         }
+        lines.extend(self.pods.iter().map(Fate::line));
         lines.extend(self.note.iter().map(|note| format!("  {note}")));
         lines
     }

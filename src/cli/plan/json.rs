@@ -6,14 +6,16 @@ use super::Estimate;
 use crate::drain::plan::{NodePlan, RiskKind, WorkloadAtRisk};
 
 pub fn render(estimate: &Estimate) -> serde_json::Result<String> {
-    let Estimate { plan, options, config, warnings } = estimate;
+    let Estimate { plan, options, args, last_call, config, warnings } = estimate;
     let document = Document {
         estimate: true,
         made_at: format!("{:.0}", plan.made_at),
         options: Options {
+            kind: args.kind.into_str(),
+            ask_server: args.ask_server,
             deadline_seconds: options.deadline.as_secs(),
             config: config.as_deref(),
-            last_call: options.last_call,
+            last_call: *last_call,
             delete_local_data: !options.rules.protect_empty_dir,
             grace_period_seconds: options.grace,
             pod_rules: options.rules.pod_rules.len(),
@@ -46,6 +48,8 @@ struct Document<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Options<'a> {
+    kind: &'static str,
+    ask_server: bool,
     deadline_seconds: u64,
     config: Option<&'a str>,
     last_call: bool,

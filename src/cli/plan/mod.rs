@@ -1,5 +1,6 @@
 //! `lifeboat plan`: says what a drain would do, and changes nothing.
 
+mod ask;
 mod json;
 mod read;
 mod text;
@@ -8,11 +9,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use strum::VariantArray;
+
 use super::shared::{self, ClusterArgs, Output, block_on, deadline};
 use super::{complain, fail, print, refuse};
 use crate::app::options;
 use crate::config::{LastCall, Loaded};
-use crate::drain::plan::{self, Options, Plan, RiskKind};
+use crate::drain::plan::{self, Options, Plan, RiskKind, Snapshot};
+use crate::model::Kind;
 use crate::util::clock::Clock;
 
 /// Apart from 1 and 2, so that a script can tell a risk from a plan that was never made.
@@ -26,8 +31,10 @@ Examples:
   lifeboat plan ip-10-0-1-17.ec2.internal
   lifeboat plan -l karpenter.sh/capacity-type=spot --config lifeboat.toml
   lifeboat plan --all --check --ignore-risk single-replica
+  lifeboat plan --all --kind scale-in --deadline 10m --ask-server
 
-It needs only to list nodes, pods and poddisruptionbudgets.
+It needs only to list nodes, pods and poddisruptionbudgets, and with --ask-server to create
+pods/eviction.
 
 Exit codes: 0 the plan was made, 1 it could not be, 2 bad usage, 3 --check found a risk."
 )]
@@ -47,6 +54,12 @@ pub struct Args {
     /// The time that a node has to get out, such as 90s or 5m
     #[arg(long, value_name = "DURATION", default_value = "120s", value_parser = deadline)]
     deadline: Duration,
+    /// The signal to plan for
+    #[arg(long, default_value = "spot", value_parser = kind())]
+    kind: Kind,
+    /// Make a dry-run eviction of each pod, which shows the webhooks that would refuse
+    #[arg(long)]
+    ask_server: bool,
     /// Exit with 3 if any node is at risk
     #[arg(long)]
     check: bool,
@@ -63,10 +76,19 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
+fn kind() -> impl TypedValueParser<Value = Kind> {
+    let kinds = || Kind::VARIANTS.iter().copied();
+    PossibleValuesParser::new(kinds().map(|kind| kind.into_str()))
+        .try_map(move |name| kinds().find(|kind| kind.into_str() == name).ok_or("no such kind"))
+}
+
 /// A plan, with what its reader needs in order to weigh it.
 struct Estimate<'a> {
     plan: Plan<'a>,
     options: &'a Options,
+    args: &'a Args,
+    /// The setting, which may not reach this kind of signal.
+    last_call: bool,
     config: Option<String>,
     warnings: Vec<String>,
 }
@@ -79,7 +101,18 @@ pub fn main(args: &Args) -> ExitCode {
     for warning in warnings {
         complain(&format!("warning: {warning}"));
     }
-    let (snapshot, mut warnings) = match block_on(read::read(args)).flatten() {
+    let drain = options::drain(&settings);
+    let terms = |now| {
+        plan::terms(args.kind, args.deadline, options::policy(&settings), drain.late_after, now)
+    };
+    let mut options = Options {
+        rules: drain.rules,
+        grace: drain.grace,
+        deadline: args.deadline,
+        terms: terms(Clock::System.now()),
+        ignored: args.ignore_risk.clone(),
+    };
+    let (snapshot, mut warnings) = match block_on(survey(args, &options)).flatten() {
         Ok(reading) => reading,
         Err(error) => return fail(error),
     };
@@ -87,22 +120,34 @@ pub fn main(args: &Args) -> ExitCode {
         warnings
             .push("CORDON_ONLY is set, so the daemon drains only where a policy says to".into());
     }
-    let drain = options::drain(&settings);
-    let options = Options {
-        rules: drain.rules,
-        grace: drain.grace,
-        deadline: args.deadline,
-        last_call: settings.drain.last_call != LastCall::Off,
-        ignored: args.ignore_risk.clone(),
+    // The signal comes now, however long the cluster took to read.
+    let now = Clock::System.now();
+    options.terms = terms(now);
+    let plan = plan::plan(&snapshot, &options, now);
+    let last_call = settings.drain.last_call != LastCall::Off;
+    let estimate = Estimate {
+        plan,
+        options: &options,
+        args,
+        last_call,
+        config: settings_file(args),
+        warnings,
     };
-    let plan = plan::plan(&snapshot, &options, Clock::System.now());
-    let estimate = Estimate { plan, options: &options, config: settings_file(args), warnings };
     let printed = match args.output {
         Output::Text => print(&text::render(&estimate, !args.all || args.pods, args.all)),
         Output::Json => json::render(&estimate).map_or_else(fail, |json| print(&json)),
     };
     let at_risk = args.check && estimate.plan.is_at_risk();
     if at_risk && printed == ExitCode::SUCCESS { AT_RISK.into() } else { printed }
+}
+
+async fn survey(args: &Args, options: &Options) -> Result<(Snapshot, Vec<String>), String> {
+    let api = args.cluster.connect().await?;
+    let (mut snapshot, warnings) = read::read(&api, args).await?;
+    if args.ask_server {
+        snapshot.answers = ask::ask(api, plan::to_evict(&snapshot, options), options.grace).await;
+    }
+    Ok((snapshot, warnings))
 }
 
 fn settings_file(args: &Args) -> Option<String> {

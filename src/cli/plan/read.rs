@@ -14,8 +14,7 @@ const FEW_NODES: usize = 8;
 const LISTS_AT_ONCE: usize = 8;
 
 /// The snapshot, and what the reader must know about gaps in it.
-pub async fn read(args: &Args) -> Result<(Snapshot, Vec<String>), String> {
-    let api = &args.cluster.connect().await?;
+pub async fn read(api: &Api, args: &Args) -> Result<(Snapshot, Vec<String>), String> {
     let nodes = nodes(api, args).await?;
     let whole_cluster = args.all || nodes.len() > FEW_NODES;
     let pods = async {

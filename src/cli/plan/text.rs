@@ -10,7 +10,7 @@ use crate::util::text::{WIDTH, printable, wrap};
 /// `ranked` asks for the ranking even of a single node.
 pub fn render(estimate: &Estimate, with_pods: bool, ranked: bool) -> String {
     let Estimate { plan, options, warnings, .. } = estimate;
-    let seconds = options.deadline.as_secs();
+    let seconds = options.terms.deadline.map(|_| options.deadline.as_secs());
     let mut sections = Vec::new();
     if with_pods {
         sections.extend(plan.nodes.iter().flat_map(|it| node(it, seconds)));
@@ -26,13 +26,17 @@ pub fn render(estimate: &Estimate, with_pods: bool, ranked: bool) -> String {
     sections.join("\n")
 }
 
-fn node(node: &NodePlan, seconds: u64) -> Vec<String> {
+fn with_time(seconds: Option<u64>) -> String {
+    seconds.map_or("with no deadline".into(), |seconds| format!("with {seconds} s to get out"))
+}
+
+fn node(node: &NodePlan, seconds: Option<u64>) -> Vec<String> {
     let answer = if node.risks.is_empty() && node.has_ignored_risks {
-        format!("only ignored risks with {seconds} s to get out")
+        format!("only ignored risks {}", with_time(seconds))
     } else if node.risks.is_empty() {
-        format!("should get out in {seconds} s")
+        seconds.map_or("should drain".into(), |seconds| format!("should get out in {seconds} s"))
     } else {
-        format!("AT RISK with {seconds} s to get out")
+        format!("AT RISK {}", with_time(seconds))
     };
     let NodePlan { name, summary: Summary { evict, may_block, skip, .. }, .. } = node;
     let mut sections = vec![format!(
@@ -71,16 +75,19 @@ fn row(pod: &PodPlan) -> [String; 6] {
     let unasked = pod.ruling.filter(|it| matches!(it, Ruling::Unready | Ruling::Exempt));
     notes.extend(unasked.filter(|_| is_covered).map(|it| it.to_string()));
     notes.extend(pod.rules.iter().map(|rule| format!("rule: {rule}")));
+    notes.extend(pod.stop_time.filter(|_| !stays).map(|time| format!("stop time {time}s")));
+    notes.extend(pod.gets.filter(|it| *it < pod.grace).map(|it| format!("may get only {it}s")));
+    notes.extend(pod.loses_work.then(|| "its work is lost".into()));
     notes.extend(pod.loses_empty_dir.then(|| "its emptyDir data is lost".into()));
     let grace = if stays { "-".into() } else { format!("{}s", pod.grace) };
     let outcome = pod.outcome.to_string();
     [pod.namespace.into(), pod.name.into(), outcome, grace, budget, notes.join("; ")]
 }
 
-fn ranking(plan: &Plan, seconds: u64) -> Vec<String> {
+fn ranking(plan: &Plan, seconds: Option<u64>) -> Vec<String> {
     let nodes = plan.nodes_at_risk();
     let total = plan.nodes.len();
-    let count = format!("Nodes at risk with {seconds} s to get out: {} of {total}\n", nodes.len());
+    let count = format!("Nodes at risk {}: {} of {total}\n", with_time(seconds), nodes.len());
     if nodes.is_empty() {
         return vec![count];
     }
@@ -108,14 +115,19 @@ fn ranking(plan: &Plan, seconds: u64) -> Vec<String> {
     ]
 }
 
-fn footer(Estimate { plan, options, config, .. }: &Estimate) -> String {
+fn footer(Estimate { plan, options, args, config, .. }: &Estimate) -> String {
     let rules = &options.rules;
     let mut used = vec![
-        format!("deadline {} s", options.deadline.as_secs()),
+        format!("kind {}", args.kind.into_str()),
+        match options.terms.deadline {
+            Some(_) => format!("deadline {} s", options.deadline.as_secs()),
+            None => "no deadline".into(),
+        },
         config.as_ref().map_or("no settings file".into(), |path| format!("settings from {path}")),
-        format!("last call {}", if options.last_call { "on" } else { "off" }),
+        format!("last call {}", if options.terms.last_call.is_some() { "on" } else { "off" }),
         format!("emptyDir pods {}", if rules.protect_empty_dir { "protected" } else { "evicted" }),
     ];
+    used.extend(args.ask_server.then(|| "dry-run evictions".into()));
     used.extend(options.grace.map(|grace| format!("every grace period {grace} s")));
     if !rules.pod_rules.is_empty() {
         used.push(format!("pod rules: {}", rules.pod_rules.len()));

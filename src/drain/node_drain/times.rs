@@ -11,8 +11,6 @@ use crate::drain::timing;
 use crate::model::{Kubelet, PodPhase, Treatment};
 use crate::util::clock::Saturating;
 
-/// A wave that is held may be waiting for the next one, as storage waits for its last user.
-const WAVE_PATIENCE: Duration = Duration::from_secs(15);
 /// How long a pod is waited for once its containers must have stopped.
 const OVERDUE: Duration = Duration::from_secs(30);
 /// How long a kubelet that has gone quiet is given to return and stop a pod.
@@ -124,5 +122,5 @@ impl NodeDrain {
 pub fn gives_way_at(tracked: &Tracked) -> Option<Timestamp> {
     let is_held = tracked.verdict.treatment == Treatment::Evict
         && matches!(tracked.stage, Stage::Staying | Stage::Asked);
-    Some(tracked.held_since.filter(|_| is_held)?.plus(WAVE_PATIENCE))
+    Some(tracked.held_since.filter(|_| is_held)?.plus(timing::WAVE_PATIENCE))
 }

@@ -2,27 +2,34 @@
 //!
 //! What is serialized is `plan --output json`, and released API: add names, and change none.
 
+mod allowance;
+mod answer;
 mod budgets;
+mod harms;
 mod ranking;
 mod risks;
+mod signal;
 #[cfg(test)]
 mod tests;
 mod workload;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
+use allowance::Delay;
+pub use answer::Answer;
 use budgets::Budgets;
 pub use budgets::Ruling;
 pub use ranking::WorkloadAtRisk;
 pub use risks::{Risk, RiskKind};
+pub use signal::terms;
 pub use workload::{Workload, is_replica};
 
-use crate::drain::{self, Rules};
+use crate::drain::classify::{Rules, Wave, classify, spare, wave};
 use crate::model::{Budget, DrainTerms, Pod, Reason, Treatment, Verdict};
 use crate::util::clock::Saturating;
 
@@ -35,6 +42,8 @@ pub struct Snapshot {
     pub budgets: Vec<Budget>,
     /// The namespaces whose budgets could not be listed.
     pub unchecked: BTreeSet<String>,
+    /// To dry-run evictions, by the pod's UID.
+    pub answers: HashMap<String, Answer>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,8 +53,7 @@ pub struct Options {
     pub grace: Option<u32>,
     /// The time from the notice to the machine's end.
     pub deadline: Duration,
-    /// Held pods are deleted, and grace periods shortened, to meet the deadline.
-    pub last_call: bool,
+    pub terms: DrainTerms,
     pub ignored: Vec<RiskKind>,
 }
 
@@ -103,7 +111,17 @@ pub struct PodPlan<'a> {
     pub loses_empty_dir: bool,
     /// What it would ask for, or has left if it is terminating.
     #[serde(rename = "gracePeriodSeconds")]
-    pub grace: u64,
+    pub grace: u32,
+    #[serde(rename = "stopTimeSeconds")]
+    pub stop_time: Option<u32>,
+    /// The least that it would have to stop. Nothing if it stays, or there is no deadline.
+    #[serde(rename = "getsSeconds")]
+    pub gets: Option<u32>,
+    #[serde(skip)]
+    pub delay: Option<Delay>,
+    pub loses_work: bool,
+    /// Nothing if the API server was not asked.
+    pub server: Option<&'a Answer>,
     /// The pod rules that shape its leaving.
     pub rules: Vec<&'static str>,
     pub workload: Workload<'a>,
@@ -127,6 +145,18 @@ impl fmt::Display for Outcome {
     }
 }
 
+/// The pods that the drain would ask to leave.
+pub fn to_evict<'a>(snapshot: &'a Snapshot, options: &Options) -> Vec<&'a Pod> {
+    let nodes: BTreeSet<_> = snapshot.nodes.iter().collect();
+    let here = snapshot.pods.iter().filter(|pod| nodes.contains(&pod.node));
+    here.filter(|pod| judge(pod, options).treatment == Treatment::Evict).collect()
+}
+
+fn judge(pod: &Pod, Options { rules, terms, .. }: &Options) -> Verdict {
+    let verdict = classify(pod, rules, terms);
+    if terms.spares { spare(pod, verdict, rules) } else { verdict }
+}
+
 pub fn plan<'a>(snapshot: &'a Snapshot, options: &Options, now: Timestamp) -> Plan<'a> {
     let budgets = Budgets::new(&snapshot.budgets, &snapshot.unchecked);
     let census = workload::census(&snapshot.pods);
@@ -134,11 +164,13 @@ pub fn plan<'a>(snapshot: &'a Snapshot, options: &Options, now: Timestamp) -> Pl
         snapshot.nodes.iter().map(|name| (name.as_str(), Vec::new())).collect();
     for pod in &snapshot.pods {
         if let Some(pods) = nodes.get_mut(pod.node.as_str()) {
-            pods.push(PodPlan::new(pod, &budgets, options, now));
+            let server = snapshot.answers.get(&pod.uid);
+            pods.push(PodPlan::new(pod, &budgets, server, options, now));
         }
     }
     let nodes = nodes.into_iter().map(|(name, mut pods)| {
         pods.sort_by_key(|it| &it.pod.name);
+        allowance::allot(&mut pods, &options.terms, now);
         let found = risks::find(&pods, &census, options).into_iter();
         let (ignored, risks) =
             found.partition::<Vec<_>, _>(|it| options.ignored.contains(&it.kind));
@@ -165,17 +197,26 @@ impl Summary {
 }
 
 impl<'a> PodPlan<'a> {
-    fn new(pod: &'a Pod, budgets: &Budgets<'a>, options: &Options, now: Timestamp) -> Self {
-        let verdict = drain::classify(pod, &options.rules, &DrainTerms::default());
+    fn new(
+        pod: &'a Pod,
+        budgets: &Budgets<'a>,
+        server: Option<&'a Answer>,
+        options: &Options,
+        now: Timestamp,
+    ) -> Self {
+        let verdict = judge(pod, options);
         let Verdict { treatment, reason, handling } = verdict;
         let (ruling, budgets) = budgets.judge(pod);
         let leaves = matches!(treatment, Treatment::Evict | Treatment::Await);
         let (outcome, reason, message) = match (leaves, ruling.blocks()) {
+            (true, false) if matches!(server, Some(Answer::Held(_) | Answer::Refused(_))) => {
+                (Outcome::MayBlock, "eviction-refused", "a dry-run eviction was refused".into())
+            }
             (true, true) => (Outcome::MayBlock, ruling.code(), ruling.to_string()),
             (true, false) => (Outcome::Evict, reason_code(reason), reason.to_string()),
             (false, _) => (Outcome::Skip, reason_code(reason), reason.to_string()),
         };
-        let skip = if treatment == Treatment::Protect { "protective" } else { "normal" };
+        let skip = if treatment == Treatment::Skip { "normal" } else { "protective" };
         let rules =
             [(handling.wait, "wait"), (handling.last, "last"), (handling.evict_only, "evict-only")];
         let rules = rules.into_iter().filter_map(|(set, name)| (set && leaves).then_some(name));
@@ -192,13 +233,36 @@ impl<'a> PodPlan<'a> {
             ruling: leaves.then_some(ruling),
             loses_empty_dir: leaves && pod.has_empty_dir,
             grace: match pod.gone_by {
-                Some(end) => now.left_until(end).as_secs(),
+                Some(end) => allowance::seconds(now.left_until(end)),
                 None if pod.is_finished() => 0,
-                None => options.grace.unwrap_or(pod.grace).into(),
+                None => options.grace.unwrap_or(pod.grace).max(handling.stop_time.unwrap_or(0)),
             },
+            stop_time: handling.stop_time,
+            gets: None,
+            delay: None,
+            loses_work: pod.is_irreplaceable()
+                && !pod.mirror
+                && pod.gone_by.is_none()
+                && options.terms.deadline.is_some(),
+            server,
             rules: rules.collect(),
             workload: Workload::of(pod),
         }
+    }
+
+    fn wave(&self) -> Wave {
+        wave(self.pod, self.verdict)
+    }
+
+    /// It is known that an eviction would be refused now.
+    fn is_held(&self) -> bool {
+        self.ruling.is_some_and(|it| it.blocks() && it != Ruling::Unchecked)
+            || matches!(self.server, Some(Answer::Held(_) | Answer::Refused(_)))
+    }
+
+    /// The seconds that it may take to stop.
+    fn needs(&self) -> u32 {
+        self.grace.min(self.stop_time.unwrap_or(u32::MAX))
     }
 }
 

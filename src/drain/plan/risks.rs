@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 
 use super::budgets::Ruling;
 use super::workload::{self, Replicas, Workload, is_replica};
-use super::{Options, PodPlan};
-use crate::model::{Budget, Pod, Treatment};
+use super::{Answer, Options, PodPlan, harms};
+use crate::model::{Budget, Pod};
 use crate::util::text::count;
 
 /// The gravest first.
@@ -17,14 +17,19 @@ use crate::util::text::count;
 pub enum RiskKind {
     BudgetNeverAllows,
     SeveralBudgets,
+    EvictionRefused,
     AllReplicasHere,
     ProtectedPod,
+    LostWork,
     BudgetExhausted,
     BudgetStale,
     OneAtATime,
     GraceTooLong,
+    TooLittleTime,
+    EvictOnly,
     SingleReplica,
     BudgetsUnchecked,
+    EvictionUnchecked,
 }
 
 impl fmt::Display for RiskKind {
@@ -49,7 +54,7 @@ fn pod_names<S: Serializer>(pods: &[&Pod], out: S) -> Result<S::Ok, S::Error> {
     out.collect_seq(pods.iter().map(|pod| pod.name.to_string()))
 }
 
-type Group<'p, 'a> = [&'p PodPlan<'a>];
+pub type Group<'p, 'a> = [&'p PodPlan<'a>];
 
 pub fn find<'a>(
     pods: &[PodPlan<'a>],
@@ -58,14 +63,14 @@ pub fn find<'a>(
 ) -> Vec<Risk<'a>> {
     let mut risks = of_budgets(pods, options);
     risks.extend(of_replicas(pods, census));
-    risks.extend(of_grace(pods, options));
-    risks.extend(of_protection(pods));
+    risks.extend(of_answers(pods, options));
+    risks.extend(harms::find(pods, options));
     risks.sort_by_key(|risk| risk.kind);
     risks
 }
 
 /// The pods that have a key, gathered by it.
-fn groups<'p, 'a, K: Ord>(
+pub fn groups<'p, 'a, K: Ord>(
     pods: &'p [PodPlan<'a>],
     key: impl Fn(&'p PodPlan<'a>) -> Option<K>,
 ) -> BTreeMap<K, Vec<&'p PodPlan<'a>>> {
@@ -78,7 +83,7 @@ fn groups<'p, 'a, K: Ord>(
     groups
 }
 
-fn risk<'a>(kind: RiskKind, group: &Group<'_, 'a>, message: String) -> Risk<'a> {
+pub fn risk<'a>(kind: RiskKind, group: &Group<'_, 'a>, message: String) -> Risk<'a> {
     Risk { kind, pods: group.iter().map(|it| it.pod).collect(), budgets: Vec::new(), message }
 }
 
@@ -150,7 +155,9 @@ fn pacing(budget: &Budget, group: &Group) -> Option<String> {
 
 fn fate_if_held(group: &Group, options: &Options) -> &'static str {
     let spared = group.iter().filter(|pod| pod.verdict.handling.evict_only).count();
-    if !options.last_call || spared == group.len() {
+    if options.terms.deadline.is_none() {
+        "A pod still held stays."
+    } else if options.terms.last_call.is_none() || spared == group.len() {
         "A pod still held goes down with the machine."
     } else if spared == 0 {
         "A pod still held is deleted at last call."
@@ -179,38 +186,34 @@ fn of_replicas<'a>(
     groups.into_iter().filter_map(of_group).collect()
 }
 
-fn of_grace<'a>(pods: &[PodPlan<'a>], options: &Options) -> Vec<Risk<'a>> {
-    let window = options.deadline.as_secs();
-    let groups = groups(pods, |it| {
-        let shortened = options.last_call && !it.verdict.handling.evict_only;
-        (it.ruling.is_some() && it.grace > window).then_some((it.workload, shortened))
+/// What dry-run evictions showed that the budgets did not.
+fn of_answers<'a>(pods: &[PodPlan<'a>], options: &Options) -> Vec<Risk<'a>> {
+    let groups = groups(pods, |it| match it.server? {
+        Answer::Allowed => None,
+        Answer::Held(_) if it.ruling.is_some_and(|it| it.blocks() && it != Ruling::Unchecked) => {
+            None
+        }
+        Answer::Held(_) | Answer::Refused(_) => Some((RiskKind::EvictionRefused, it.workload)),
+        Answer::Unknown(_) => Some((RiskKind::EvictionUnchecked, it.workload)),
     });
-    let of_group = |((workload, shortened), group): ((Workload, bool), Vec<&PodPlan<'a>>)| {
-        let longest = group.iter().map(|pod| pod.grace).max().unwrap_or_default();
-        let fate = if shortened {
-            "Its grace period is shortened to fit"
-        } else {
-            "The machine may go while it is still stopping"
+    let of_group = |((kind, workload), group): ((RiskKind, Workload), Vec<&PodPlan<'a>>)| {
+        let (Answer::Held(why) | Answer::Refused(why) | Answer::Unknown(why)) =
+            group.first()?.server?
+        else {
+            return None;
         };
-        let message =
-            format!("{workload} may take {longest} s to stop, and has {window} s. {fate}.");
-        risk(RiskKind::GraceTooLong, &group, message)
+        let (pods, why) = (pods_in(&group), why.trim_end_matches('.'));
+        let message = if kind == RiskKind::EvictionRefused {
+            let fate = fate_if_held(&group, options);
+            format!("The API server refuses to evict {pods} of {workload}: {why}. {fate}")
+        } else {
+            format!("The API server did not judge {pods} of {workload}: {why}.")
+        };
+        Some(risk(kind, &group, message))
     };
-    groups.into_iter().map(of_group).collect()
+    groups.into_iter().filter_map(of_group).collect()
 }
 
-fn of_protection<'a>(pods: &[PodPlan<'a>]) -> Vec<Risk<'a>> {
-    let of_group = |(workload, group): (Workload, Vec<&PodPlan<'a>>)| {
-        let held = pods_in(&group);
-        let message =
-            format!("The settings keep {held} of {workload} here, to go down with the machine.");
-        risk(RiskKind::ProtectedPod, &group, message)
-    };
-    let groups =
-        groups(pods, |it| (it.verdict.treatment == Treatment::Protect).then_some(it.workload));
-    groups.into_iter().map(of_group).collect()
-}
-
-fn pods_in(group: &Group) -> String {
+pub fn pods_in(group: &Group) -> String {
     count(group.len(), "pod")
 }

@@ -1,9 +1,16 @@
 use super::*;
-use crate::model::{Owner, PodPhase};
+use crate::model::{Kind, Owner, PodPhase, Strength};
+use crate::store::policy::Policy;
 use crate::util::clock::at;
 
 fn options() -> Options {
-    Options { deadline: Duration::from_secs(120), last_call: true, ..Options::default() }
+    options_for(Kind::Spot, 120, Some(Strength::Ending))
+}
+
+fn options_for(kind: Kind, seconds: u64, last_call_from: Option<Strength>) -> Options {
+    let deadline = Duration::from_secs(seconds);
+    let terms = terms(kind, deadline, Policy { last_call_from, ..Policy::default() }, None, at(0));
+    Options { deadline, terms, ..Options::default() }
 }
 
 fn on(node: &str, name: &str) -> Pod {
@@ -87,11 +94,12 @@ fn the_replica_sets_of_a_rollout_are_one_workload() {
 
 #[test]
 fn a_grace_period_is_judged_as_the_drain_would_apply_it() {
-    let slow = || Pod { grace: 121, controller: None, ..Pod::example("slow") };
+    let slow =
+        || Pod { grace: 121, controller: None, safe_to_evict: Some(true), ..Pod::example("slow") };
     assert_eq!(codes(vec![slow()], vec![]), ["grace-too-long"]);
     assert_eq!(codes(vec![Pod { gone_by: Some(at(121)), ..slow() }], vec![]), ["grace-too-long"]);
     for in_time in [
-        Pod { grace: 120, ..slow() },
+        Pod { grace: 118, ..slow() },
         Pod { gone_by: Some(at(60)), ..slow() },
         Pod { phase: PodPhase::Succeeded, ..slow() },
         Pod { mirror: true, ..slow() },
@@ -101,8 +109,49 @@ fn a_grace_period_is_judged_as_the_drain_would_apply_it() {
     let snapshot = snapshot(vec![slow()], vec![]);
     assert_eq!(risks_of(&snapshot, &Options { grace: Some(30), ..options() }), []);
     assert!(risks_of(&snapshot, &options())[0].1.contains("shortened"));
-    let no_last_call = Options { last_call: false, ..options() };
+    let no_last_call = options_for(Kind::Spot, 120, None);
     assert!(risks_of(&snapshot, &no_last_call)[0].1.contains("still stopping"));
+}
+
+#[test]
+fn a_pod_gets_the_time_that_is_left_when_its_wait_is_over() {
+    let slow =
+        |words: &str| Pod { grace: 90, drain_annotation: Some(words.into()), ..Pod::example("db") };
+    let declaring = |time| Pod {
+        annotations: [("lifeboat/stop-time", time)].into_iter().collect(),
+        ..slow("")
+    };
+    let gets = |pods, allowed, options: &Options| {
+        plan(&snapshot(pods, vec![budget("db", allowed)]), options, at(0)).nodes[0].pods[0].gets
+    };
+    let web = |grace| Pod { grace, ..Pod::example("web") };
+    for (pods, allowed, expected) in [
+        (vec![slow("")], 1, 90),
+        (vec![slow("")], 0, 63),
+        (vec![slow(""), Pod::example("db-2")], 1, 63),
+        (vec![declaring("90s")], 0, 90),
+        (vec![declaring("100s")], 0, 100),
+        (vec![declaring("10s")], 0, 13),
+        (vec![slow("wait")], 1, 73),
+        (vec![slow("last"), web(10)], 1, 90),
+        (vec![slow("last"), web(40)], 1, 78),
+        (vec![slow("last"), web(100)], 1, 73),
+        (vec![slow("evict-only")], 0, 0),
+    ] {
+        let case = format!("{pods:?}");
+        assert_eq!(gets(pods, allowed, &options()), Some(expected), "{case}");
+    }
+    let behind = |budget| {
+        let snapshot = snapshot(vec![slow("last"), web(20)], vec![budget]);
+        plan(&snapshot, &options(), at(0)).nodes[0].pods[0].gets
+    };
+    assert_eq!(behind(budget("web", 0)), Some(83));
+    assert_eq!(behind(Budget { forbids_all: true, ..budget("web", 0) }), Some(90));
+    let other = |kind| gets(vec![slow("")], 0, &options_for(kind, 600, Some(Strength::Ending)));
+    assert_eq!(
+        [Kind::ScaleIn, Kind::Maintenance, Kind::Rebalance].map(other),
+        [Some(90), Some(0), None]
+    );
 }
 
 #[test]
