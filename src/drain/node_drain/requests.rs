@@ -161,6 +161,10 @@ impl NodeDrain {
             }
             return;
         }
+        // After an eviction that did nothing, the watch may count the next before its reply comes.
+        if (tracked.stage, *method) == (Stage::Leaving, Method::Evict) {
+            return;
+        }
         tracked.stage = Stage::Staying;
         match (reply, method) {
             (Reply::Gone, _) => _ = tracked.attempt.take_if(|it| it.method == Method::Delete),
