@@ -41,7 +41,7 @@ impl CaseDecision {
         // An instance may stay in a warm pool for months.
         let is_going = |event: &Event| {
             event.kind.strength() > Strength::Advisory
-                && !event.hook.as_ref().is_some_and(|_| event.code == "WarmPool")
+                && !(event.hook.is_some() && event.code == "WarmPool")
         };
         let has_gone = self.events.iter().any(Event::says_machine_is_off)
             || (node.is_some_and(|it| !it.ready) && self.deadline.is_none_or(|time| now >= time));

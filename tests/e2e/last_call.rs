@@ -8,7 +8,7 @@ use crate::scene::{Scene, stragglers};
 
 /// The last call of a pod with this grace period.
 fn last_call(deadline: Timestamp, grace: i64) -> Timestamp {
-    deadline - SignedDuration::from_secs(grace.min(30) + 5)
+    deadline - SignedDuration::from_secs(grace.min(60) + 5)
 }
 
 #[tokio::test]
@@ -32,16 +32,16 @@ async fn a_held_pod_serves_until_last_call_and_then_gets_its_grace_period() {
 }
 
 #[tokio::test]
-async fn a_long_grace_period_brings_last_call_forward_by_thirty_seconds_at_most() {
+async fn a_long_grace_period_brings_last_call_forward_by_a_minute_at_most() {
     let scene = Scene::new().await;
     scene.pod("held").grace(3600).create().await;
     scene.lab.hold("held").await;
     let _lifeboat = scene.lifeboat().start().await;
-    let deadline = scene.imds.spot("terminate", 40);
+    let deadline = scene.imds.spot("terminate", 70);
 
     let stop = scene.kubelet().told_to_stop("held").await;
     assert!(stop.at >= last_call(deadline, 3600), "{stop:?} for {deadline}");
-    assert!((20..=35).contains(&stop.grace), "{stop:?}");
+    assert!((50..=65).contains(&stop.grace), "{stop:?}");
 }
 
 #[tokio::test]

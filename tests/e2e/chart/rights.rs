@@ -22,7 +22,7 @@ fn granted(chart: &Rendered) -> BTreeSet<String> {
 }
 
 #[tokio::test]
-async fn the_verbs_granted_are_those_for_events_and_those_without_which_the_binary_will_not_start()
+async fn the_verbs_granted_are_the_optional_ones_and_those_without_which_the_binary_will_not_start()
 {
     let lab = Lab::shared().await;
     let account = lab.account(&[]).await;
@@ -51,6 +51,9 @@ async fn the_verbs_granted_are_those_for_events_and_those_without_which_the_bina
         let mut expected: BTreeSet<_> = missing.map(String::from).collect();
         if expected.contains("patch nodes") {
             expected.extend(["create events", "patch events"].map(String::from));
+        }
+        if expected.contains("create pods/eviction") {
+            expected.insert("patch pods/status".into());
         }
         assert_eq!(granted(&chart), expected, "{values}");
     });
