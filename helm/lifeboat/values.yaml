@@ -176,6 +176,8 @@ emitKubernetesEvents: false
 # key=value,key=value
 kubernetesEventsExtraAnnotations: ""
 
+# The cluster's name, for every notification and each interruption's record.
+clusterName: ""
 # NTH's webhook. Its URL, headers, proxy and template go in the chart's Secret.
 # A Secret of yours, whose key is `webhookurl`, wins over the URL.
 webhookURL: ""

@@ -2,6 +2,7 @@
 # A variable would override the file, so it is left out where `config` has its key. The default
 # tells a value that may be a copy of values.yaml, this chart's or NTH's, from one that contradicts `config`.
 both:
+  - [clusterName, CLUSTER_NAME, cluster_name, ""]
   - [dryRun, DRY_RUN, dry_run, "false"]
   - [cordonOnly, CORDON_ONLY, drain.cordon_only, "false"]
   - [deleteLocalData, DELETE_LOCAL_DATA, drain.delete_local_data, "true"]

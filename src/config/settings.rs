@@ -27,9 +27,12 @@ use crate::model::{Action, Handling, Kind, NodeLimit, Selector, Taint};
 pub const WEBHOOK_NAME: &str = "webhook";
 
 const DEFAULT_TEMPLATE: &str = concat!(
-    r#"{"text":"[NTH][Instance Interruption] EventID: {{ .EventID }} - Kind: {{ .Kind }}"#,
+    r#"{"text":"{{ if .DryRun }}[dry run] {{ end }}"#,
+    r#"[NTH][Instance Interruption] EventID: {{ .EventID }} - Kind: {{ .Kind }}"#,
     r#" - Instance: {{ .InstanceID }} - Node: {{ .NodeName }} - Description: {{ .Description }}"#,
-    r#" - Start Time: {{ .StartTime }}"}"#,
+    r#" - Start Time: {{ .StartTime }}{{ with .ClusterName }} - Cluster: {{ . }}{{ end }}"#,
+    r#"{{ if and .DryRun .Casualties }} - Would not get out:{{ range $i, $pod := .Casualties }}"#,
+    r#"{{ if lt $i 10 }} {{ $pod.Namespace }}/{{ $pod.Name }}{{ end }}{{ end }}{{ end }}"}"#,
 );
 
 #[expect(clippy::expect_used, reason = "the text is a constant")]
@@ -46,6 +49,8 @@ settings! {
         pod_name: Option<String> = None, parse::optional, "pod-name", "POD_NAME";
         /// The namespace of that pod. If empty, its name matches in any namespace.
         pod_namespace: Option<String> = None, parse::optional, "pod-namespace", "NAMESPACE";
+        /// The cluster's name, for every notification and each interruption's record.
+        cluster_name: String = String::new(), parse::text, "cluster-name", "CLUSTER_NAME";
         /// Log what would be done, and change nothing.
         dry_run: bool = false, parse::switch, "dry-run", "DRY_RUN";
         /// How long a drain in flight may go on after SIGTERM.

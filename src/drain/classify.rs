@@ -138,7 +138,11 @@ mod tests {
         use {Reason::*, Treatment::*};
         let pod = || Pod::example("web");
         let daemon = || Pod {
-            controller: Some(Owner { kind: "DaemonSet".into(), name: "d".into() }),
+            controller: Some(Owner {
+                kind: "DaemonSet".into(),
+                name: "d".into(),
+                ..Owner::default()
+            }),
             ..pod()
         };
         let scratch = || Pod { has_empty_dir: true, ..pod() };

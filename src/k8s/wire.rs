@@ -148,8 +148,10 @@ impl Annotations {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct OwnerReference {
+    api_version: String,
+    uid: String,
     kind: String,
     name: String,
     controller: bool,
@@ -298,7 +300,14 @@ impl Wire for Pod {
             version: meta.resource_version,
             node: spec.node_name,
             labels: meta.labels.into_iter().collect(),
-            controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name }),
+            controller: controller.map(
+                |OwnerReference { kind, name, api_version, uid, .. }| Owner {
+                    kind,
+                    name,
+                    api_version,
+                    uid,
+                },
+            ),
             mirror: meta.annotations.0.contains_key("kubernetes.io/config.mirror"),
             phase: status.phase,
             ready: is_ready(&status.conditions),

@@ -58,6 +58,8 @@ pub struct Pod {
 pub struct Owner {
     pub kind: String,
     pub name: String,
+    pub api_version: String,
+    pub uid: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -115,7 +117,11 @@ impl Pod {
             version: 1,
             node: "node".into(),
             labels: [("app", app)].into_iter().collect(),
-            controller: Some(Owner { kind: "ReplicaSet".into(), name: app.into() }),
+            controller: Some(Owner {
+                kind: "ReplicaSet".into(),
+                name: app.into(),
+                ..Owner::default()
+            }),
             ready: true,
             grace: 30,
             ..Self::default()

@@ -110,13 +110,24 @@ impl Log {
             }
             Update::Late(report) => unfinished(report, "the drain is late"),
             Update::GivenUp(report) => unfinished(report, "giving up the drain"),
+            Update::Finished(report) if self.dry_run && casualties(report) > 0 => {
+                for it in report.pods.iter().filter(|it| it.is_casualty) {
+                    let (outcome, budget) = (it.kind.into_str(), it.budget.as_deref());
+                    warn!(pod = %it.pod, outcome, reason = it.reason, budget, "dry run: pod would not get out");
+                }
+                warn!(
+                    casualties = casualties(report),
+                    "dry run: the node would have been cordoned, but not every pod would get out"
+                )
+            }
             Update::Finished(_) if self.dry_run => {
                 info!("dry run: the node would have been cordoned and drained")
             }
             Update::Finished(report) => {
                 name_leftovers(report);
                 let (Report { evicted, deleted, .. }, left) = (report, report.left.len());
-                info!(seconds = seconds(report), evicted, deleted, left, "drained");
+                let casualties = casualties(report);
+                info!(seconds = seconds(report), evicted, deleted, left, casualties, "drained");
             }
         }
     }
@@ -172,6 +183,10 @@ fn name_leftovers(report: &Report) {
     for (pod, stay) in &report.left {
         warn!(%pod, reason = %stay, "pod did not leave");
     }
+}
+
+fn casualties(report: &Report) -> usize {
+    report.pods.iter().filter(|it| it.is_casualty).count()
 }
 
 fn seconds(report: &Report) -> f64 {

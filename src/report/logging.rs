@@ -192,6 +192,11 @@ impl Visit for Fields {
         self.set(field.name(), value.into());
     }
 
+    /// `tracing` has no nested values, so those come as the bytes of their JSON.
+    fn record_bytes(&mut self, field: &Field, value: &[u8]) {
+        self.set(field.name(), serde_json::from_slice(value).unwrap_or_default());
+    }
+
     fn record_bool(&mut self, field: &Field, value: bool) {
         self.set(field.name(), value.into());
     }

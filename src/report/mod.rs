@@ -1,12 +1,14 @@
 //! Listens to progress and tells people. Nothing depends on it.
 
 mod events;
+mod ledger;
 mod log;
 pub mod logging;
 mod metrics;
 mod monitoring;
 mod notification;
 mod notify;
+mod record;
 mod template;
 mod views;
 
@@ -34,6 +36,7 @@ use crate::util::outage::Outages;
 /// Hands progress to every channel.
 pub struct Reporter {
     pub outages: Outages,
+    cluster: String,
     log: Log,
     events: Arc<Events>,
     metrics: Metrics,
@@ -50,6 +53,7 @@ impl Reporter {
             Notifier::start(Target::all(settings)?, Clock::System, |name| metrics.webhook(name));
         let outages = Outages::default();
         Ok(Arc::new(Self {
+            cluster: settings.cluster_name.clone(),
             log: Log {
                 remark_on_daemon_sets: !settings.drain.ignore_daemon_sets,
                 dry_run: settings.dry_run,
@@ -98,7 +102,11 @@ impl Listener for Reporter {
         self.metrics.hear(subject, progress, view, now);
         let notifications = views.hear(subject, progress, now);
         self.events.hear(subject, progress, &notifications);
-        for notification in notifications {
+        for mut notification in notifications {
+            notification.cluster.clone_from(&self.cluster);
+            if notification.is_record {
+                record::log(&notification, self.log.dry_run);
+            }
             self.metrics.tell(&notification);
             self.notifier.tell(notification);
         }

@@ -1,17 +1,25 @@
 //! What is said about a case at one moment, to any receiver.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use jiff::Timestamp;
 
+use super::ledger::Uncounted;
 use crate::config::NotifyPhase;
-use crate::model::{Action, Channel, Event, Kind, Labels, Machine, PodName, Report};
+use crate::model::{Action, Channel, Event, Kind, Labels, Machine, PodName, PodOutcome, Report};
+use crate::util::clock::Saturating;
 
-/// Each is told once for a case, and once more if a stronger signal changes the action.
+/// Each is told once for a case, and again after a stronger signal. An ending is also told again if
+/// some pod's outcome has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Moment {
     Noticed,
     Finished,
-    /// Pods are still there when time runs short. `Finished` may yet follow.
+    /// Pods are in trouble when time runs short, or the drain is given up. `Finished` may yet follow.
     Failed,
+    /// The drain has finished at some pod's cost. `Finished` follows at once.
+    Casualties,
     Cancelled,
     /// NTH's one post: when the work ends, or shortly before the deadline if it has not.
     Summary,
@@ -51,6 +59,19 @@ pub struct Notification {
     pub pods: Vec<PodName>,
     /// The drain's latest report, if it has made one.
     pub report: Option<Report>,
+    /// What became of each pod in all of the case's drains, casualties first.
+    pub outcomes: Vec<PodOutcome>,
+    pub uncounted: Uncounted,
+    pub cluster: String,
+    pub node_created: Option<Timestamp>,
+    /// It says how the work ended.
+    pub is_record: bool,
+    /// And is the first to, for this kind of signal.
+    pub is_first_record: bool,
+    /// This moment has been told before, for the same action.
+    pub is_repeat: bool,
+    /// It follows the pages that went out under these kinds.
+    pub ends_pages: BTreeSet<Kind>,
 }
 
 impl Notification {
@@ -70,7 +91,23 @@ impl Notification {
             outcome: Outcome::InProgress,
             pods: Vec::new(),
             report: None,
+            outcomes: Vec::new(),
+            uncounted: Uncounted::default(),
+            cluster: String::new(),
+            node_created: None,
+            is_record: false,
+            is_first_record: false,
+            is_repeat: false,
+            ends_pages: BTreeSet::new(),
         }
+    }
+
+    pub fn casualties(&self) -> impl Iterator<Item = &PodOutcome> {
+        self.outcomes.iter().filter(|it| it.is_casualty)
+    }
+
+    pub fn node_age(&self) -> Option<Duration> {
+        self.node_created.map(|created| created.left_until(self.time))
     }
 
     /// Says that it is a test wherever a receiver may look, and names no real node or instance.
@@ -87,7 +124,9 @@ impl Notification {
         use Moment::*;
         match (self.moment, self.outcome) {
             (Noticed, _) | (Summary, Outcome::InProgress) => NotifyPhase::Noticed,
-            (Failed, _) | (Summary, Outcome::Late | Outcome::Incomplete) => NotifyPhase::Failed,
+            (Failed | Casualties, _) | (Summary, Outcome::Late | Outcome::Incomplete) => {
+                NotifyPhase::Failed
+            }
             (Cancelled, _) | (Summary, Outcome::Cancelled) => NotifyPhase::Cancelled,
             (Finished | Summary, _) => NotifyPhase::Finished,
         }

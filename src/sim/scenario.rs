@@ -105,7 +105,7 @@ fn random_pod(id: usize, node: &str) -> Pod {
     let app = pick(&["free", "free", "web", "web", "web", "stuck", "twice"]);
     let pod = wishes::with_any_rule(pod(app, &id.to_string(), node));
     let pod = Pod { grace: pick(&[1, 10, 30, 300]), ..pod };
-    let daemon_set = Owner { kind: "DaemonSet".into(), name: "agent".into() };
+    let daemon_set = Owner { kind: "DaemonSet".into(), name: "agent".into(), ..Owner::default() };
     match fastrand::u8(..14) {
         0 => Pod { controller: Some(daemon_set), ..pod },
         1 => Pod { mirror: true, ..pod },

@@ -91,7 +91,9 @@ async fn by_default_a_pod_that_last_call_deletes_gets_a_warning_and_no_step_is_r
     lifeboat.logged("drained").await;
     lifeboat.signal("TERM");
     lifeboat.exited().await;
-    assert_eq!(events(&scene.lab, &scene.lab.name, "held").await, [warning]);
+    // The lab gives a pod's ReplicaSet the same name.
+    let on_workload = event(&scene.lab, &scene.lab.name, "held", "PodCasualty").await;
+    assert_eq!(events(&scene.lab, &scene.lab.name, "held").await, [warning, on_workload]);
     assert_eq!(reasons(&scene.lab, &scene.node.name).await, [""; 0]);
 }
 

@@ -14,6 +14,7 @@ mod imds;
 mod last_call;
 mod marks;
 mod monitoring;
+mod outcomes;
 mod plan;
 mod plan_terms;
 mod pod_rules;

@@ -75,6 +75,7 @@ fn dashboard_queries() -> Vec<String> {
     (panels.flat_map(|panel| panel["targets"].as_array().unwrap()))
         .map(|target| target["expr"].as_str().unwrap())
         .map(|query| query.replace("$job", ".+").replace("$__rate_interval", "5m"))
+        .map(|query| query.replace("$__range", "30d"))
         .collect()
 }
 
@@ -146,7 +147,13 @@ async fn prometheus_scrapes_both_modes_and_answers_every_shipped_query() {
         })
         .await;
     }
-    for alert in ["DeletedHeldPods", "IgnoredANode", "UnreadableMessages", "WebhookUndelivered"] {
+    for alert in [
+        "Casualties",
+        "DeletedHeldPods",
+        "IgnoredANode",
+        "UnreadableMessages",
+        "WebhookUndelivered",
+    ] {
         let query = format!(r#"ALERTS{{alertname="Lifeboat{alert}",alertstate="firing"}}"#);
         eventually(&format!("{alert} fires"), async || prometheus.query(&query).await == [1.0])
             .await;

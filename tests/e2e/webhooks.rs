@@ -50,7 +50,6 @@ async fn nths_default_webhook_is_valid_json_and_is_posted_once_for_a_standing_si
         text.starts_with("[NTH][Instance Interruption] EventID: ") && text.contains(&expected),
         "{text}"
     );
-    scene.distant_spot_notice();
     scene.imds.polled(paths::TARGET_STATE, 3).await;
     assert_eq!(receiver.posts().len(), 1);
 }

@@ -39,6 +39,13 @@ groups:
         annotations:
           summary: Last call deleted pods that could not be evicted in time
           description: The log names each pod under "last call". Check its disruption budget.
+      - alert: LifeboatCasualties
+        expr: sum by (job, outcome) (increase(lifeboat_casualties_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Pods did not get out of an interrupted node: {{ $labels.outcome }}"
+          description: Each workload has a PodCasualty Event, and the log names each pod under "interruption record".
       - alert: LifeboatHookExpired
         expr: sum by (job) (increase(lifeboat_hooks_total{outcome="expired"}[15m])) > 0
         labels:

@@ -75,9 +75,10 @@ spec:
         event.?source.?component.orValue("") == "aws-node-termination-handler" &&
         event.?source.?host.orValue("") == variables.own &&
         (event.involvedObject.?kind.orValue("") == "Pod" ||
+        event.?reason.orValue("") == "PodCasualty" && event.involvedObject.?kind.orValue("") != "Node" ||
         event.involvedObject.?kind.orValue("") == "Node" && event.involvedObject.?name.orValue("") == variables.own))
       reason: Forbidden
-      message: Lifeboat may write only its own Events, about its own node or a pod
+      message: Lifeboat may write only its own Events, about its own node, a pod or a casualty's workload
     # Labels draw pods to a Node and traffic to a pod. An owner that is gone deletes its object.
     - expression: >-
         variables.resource == "events" || request.operation == "DELETE" ||

@@ -56,7 +56,7 @@ impl Entry {
 
 #[derive(Default)]
 pub struct Backlog {
-    /// Events on Nodes, Warnings on pods, then the rest.
+    /// Events on Nodes, Warnings on pods and workloads, then the rest.
     lanes: [VecDeque<u64>; 3],
     waiting: HashMap<u64, Box<Entry>>,
     /// The latest Events on Nodes that were sent, oldest first.
@@ -148,8 +148,8 @@ impl Backlog {
         let [nodes, pod_warnings, pods] = &mut self.lanes;
         let lane = match entry.draft.object {
             Object::Node { .. } => nodes,
-            Object::Pod { .. } if entry.draft.is_warning() => pod_warnings,
-            Object::Pod { .. } => pods,
+            _ if entry.draft.is_warning() => pod_warnings,
+            _ => pods,
         };
         let has_room = lane.len() < CAPACITY;
         if has_room {

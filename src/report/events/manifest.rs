@@ -26,6 +26,10 @@ pub fn event(entry: &Entry, origin: &Origin) -> Value {
         Object::Pod { uid, .. } => {
             json!({"apiVersion": "v1", "kind": "Pod", "name": name, "namespace": namespace, "uid": uid})
         }
+        Object::Workload { owner, .. } => json!({
+            "apiVersion": owner.api_version, "kind": owner.kind, "name": name,
+            "namespace": namespace, "uid": owner.uid,
+        }),
         Object::Node { .. } if origin.own_machine.is_some() => {
             json!({"apiVersion": "v1", "kind": "Node", "name": name, "namespace": namespace})
         }
@@ -63,6 +67,7 @@ fn annotations<'a>(object: &'a Object, origin: &'a Origin) -> BTreeMap<&'a str, 
         (Object::Pod { node, labels, .. }, _) => {
             [("node", node.as_str())].into_iter().chain(labels.iter()).collect()
         }
+        (Object::Workload { node, .. }, _) => [("node", node.as_str())].into(),
         (Object::Node { .. }, Some(own)) => {
             let identity = identity(own, &own.local_hostname);
             account(own).chain(identity).chain(details(own)).chain(extras).collect()

@@ -1,20 +1,25 @@
 //! Which Events some progress calls for.
 //!
-//! Users select and alert on reasons and messages, so these keep aws-node-termination-handler's.
+//! Users select and alert on reasons, so these keep aws-node-termination-handler's. So do the
+//! messages, wherever they are true.
 
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::model::{
-    Action, CaseChange, CaseDecision, Channel, Event, HookOutcome, Kind, Labels, Machine, Pod,
-    PodName, Progress, RecordedPhase, Report, Subject, Update,
+    Action, CaseChange, Channel, Event, HookOutcome, Kind, Labels, Machine, OutcomeKind, Owner,
+    Pod, PodName, PodOutcome, Progress, RecordedPhase, Subject, Treatment, Update, Verdict,
 };
 use crate::report::notification::{Moment, Notification, Outcome};
-use crate::report::notify::list;
+use crate::report::notify::{fate, list};
 use crate::report::views::fill_gaps;
+use crate::util::text::clip;
 
 const NAMED_PODS: usize = 5;
 const LAST_CALL: &str = "LastCall";
+const CASUALTY: &str = "PodCasualty";
+/// With the rest of a message, within the 1 KiB that newer Events may have.
+const LONGEST_FATE: usize = 400;
 pub const MONITOR_ERROR: &str = "MonitorError";
 
 #[derive(Clone, Debug)]
@@ -28,16 +33,19 @@ pub struct Draft {
 pub enum Object {
     Node { name: String, uid: String, machine: Box<Machine> },
     Pod { name: PodName, uid: String, node: String, labels: Labels },
+    Workload { owner: Owner, namespace: String, node: String },
 }
 
 impl Draft {
     pub fn is_warning(&self) -> bool {
-        self.reason.ends_with("Error") || self.reason == LAST_CALL
+        self.reason.ends_with("Error") || [LAST_CALL, CASUALTY].contains(&self.reason)
     }
 
     /// The same for an Event and its repeats.
     pub fn key(&self) -> u64 {
-        let (Object::Node { uid, .. } | Object::Pod { uid, .. }) = &self.object;
+        let (Object::Node { uid, .. }
+        | Object::Pod { uid, .. }
+        | Object::Workload { owner: Owner { uid, .. }, .. }) = &self.object;
         let mut hasher = DefaultHasher::new();
         (self.object.name(), uid, self.reason, &self.message).hash(&mut hasher);
         hasher.finish()
@@ -48,6 +56,7 @@ impl Object {
     pub fn name(&self) -> &str {
         match self {
             Self::Node { name, .. } | Self::Pod { name: PodName { name, .. }, .. } => name,
+            Self::Workload { owner, .. } => &owner.name,
         }
     }
 
@@ -56,6 +65,7 @@ impl Object {
         match self {
             Self::Node { .. } => "default",
             Self::Pod { name, .. } => &name.namespace,
+            Self::Workload { namespace, .. } => namespace,
         }
     }
 }
@@ -69,8 +79,7 @@ pub fn drafts(
     notifications: &[Notification],
 ) -> Vec<Draft> {
     let Some(name) = subject.node_name else { return Vec::new() };
-    let outcomes =
-        notifications.iter().flat_map(|notification| of_outcome(notification, subject.decision));
+    let outcomes = notifications.iter().flat_map(|notification| of_outcome(notification, subject));
     let on_node =
         of_step(subject, progress).into_iter().chain(outcomes).map(|(reason, message)| {
             let mut machine = Box::new(subject.machine.cloned().unwrap_or_default());
@@ -78,7 +87,21 @@ pub fn drafts(
             let uid = subject.node.map(|node| node.uid.clone()).unwrap_or_default();
             Draft { object: Object::Node { name: name.into(), uid, machine }, reason, message }
         });
-    on_node.chain(on_pods(name, progress)).collect()
+    let casualties = notifications.iter().flat_map(|it| &it.uncounted.casualties);
+    let on_workloads = casualties.map(|casualty| on_workload(name, casualty));
+    on_node.chain(on_pods(name, progress)).chain(on_workloads).collect()
+}
+
+/// On the pod's controller, since the pod itself will soon be gone.
+fn on_workload(node: &str, casualty: &PodOutcome) -> Draft {
+    let PodOutcome { pod, uid, owner, .. } = casualty.clone();
+    let fate = clip(&fate(casualty), LONGEST_FATE);
+    let message = format!("Pod {} on interrupted node {node} {fate}", pod.name);
+    let object = match owner.filter(|owner| owner.kind != "Node") {
+        Some(owner) => Object::Workload { owner, namespace: pod.namespace, node: node.into() },
+        None => Object::Pod { name: pod, uid, node: node.into(), labels: Labels::default() },
+    };
+    Draft { object, reason: CASUALTY, message }
 }
 
 pub fn monitor_error(node: &str, monitor: &str) -> Draft {
@@ -120,7 +143,11 @@ fn of_step(subject: Subject<'_>, progress: &Progress) -> Option<Words> {
     }
 }
 
-fn of_outcome(notification: &Notification, decision: Option<&CaseDecision>) -> Vec<Words> {
+fn of_outcome(notification: &Notification, subject: Subject<'_>) -> Vec<Words> {
+    if notification.is_repeat && notification.outcome != Outcome::Incomplete {
+        return Vec::new();
+    }
+    let decision = subject.decision;
     // With a hook, its completion is the last step.
     let has_hook =
         decision.is_some_and(|decision| decision.events.iter().any(Event::awaits_completion));
@@ -131,11 +158,10 @@ fn of_outcome(notification: &Notification, decision: Option<&CaseDecision>) -> V
             vec![pre_drain(&notification.event), Some(cordon), last_step]
         }
         (Moment::Finished, ..) => {
-            let drain = normal("CordonAndDrain", "Node successfully cordoned and drained");
-            vec![Some(drain), last_step]
+            vec![Some(("CordonAndDrain", drained(notification, subject.cordoned))), last_step]
         }
         (Moment::Failed, _, Action::Cordon) => vec![Some(cordon_error("time is running out"))],
-        (Moment::Failed, ..) => vec![Some(drain_error(leftovers(notification.report.as_ref())))],
+        (Moment::Failed, ..) => vec![Some(drain_error(leftovers(notification)))],
         _ => Vec::new(),
     };
     steps.into_iter().flatten().collect()
@@ -147,10 +173,10 @@ fn on_pods(node: &str, progress: &Progress) -> Vec<Draft> {
         Draft { object: Object::Pod { name, uid, node: node.into(), labels }, reason, message }
     };
     match progress {
-        Progress::Drain(Update::Began(pods)) => {
-            let message = format!("Pod evicted due to node drain (node {node})");
-            pods.iter().map(|(pod, _)| on(pod, "PodEviction", message.clone())).collect()
-        }
+        Progress::Drain(Update::Began(pods)) => pods
+            .iter()
+            .map(|(pod, verdict)| on(pod, "PodEviction", intent(node, verdict)))
+            .collect(),
         Progress::Drain(Update::Deleted(pod, grace)) => {
             let message = format!(
                 "Pod deleted with {grace} s to stop: it could not be evicted, and node {node} is about to go"
@@ -172,12 +198,39 @@ fn interruption(kind: Kind) -> &'static str {
     }
 }
 
-fn leftovers(report: Option<&Report>) -> String {
-    let Some(Report { left, .. }) = report.filter(|report| !report.left.is_empty()) else {
-        return "the drain has not finished".into();
-    };
-    let pods = left.iter().map(|(pod, stay)| format!("{pod} ({stay})"));
-    format!("pods remain: {}", list(pods, NAMED_PODS, ", "))
+/// What a drain means to do with a pod, which it has yet to touch.
+fn intent(node: &str, Verdict { treatment, reason, .. }: &Verdict) -> String {
+    match treatment {
+        Treatment::Evict => format!("Pod to be evicted due to node drain (node {node})"),
+        Treatment::Await => format!("Pod already leaving at node drain (node {node})"),
+        _ => format!("Pod not evicted by node drain (node {node}): {reason}"),
+    }
+}
+
+fn drained(notification: &Notification, cordoned: bool) -> String {
+    let unhappy =
+        notification.outcomes.iter().filter(|it| it.is_casualty || it.kind == OutcomeKind::Left);
+    match (named(unhappy), cordoned) {
+        (None, true) => "Node successfully cordoned and drained".into(),
+        (None, false) => "Node drained, but its cordon is not confirmed".into(),
+        (Some(pods), _) => format!("The drain has ended, but not every pod got out: {pods}"),
+    }
+}
+
+fn leftovers(notification: &Notification) -> String {
+    match notification.report.as_ref().filter(|report| !report.left.is_empty()) {
+        Some(report) => {
+            let pods = report.left.iter().map(|(pod, stay)| format!("{pod} ({stay})"));
+            format!("pods remain: {}", list(pods, NAMED_PODS, ", "))
+        }
+        None => named(notification.casualties()).unwrap_or("the drain has not finished".into()),
+    }
+}
+
+fn named<'a>(outcomes: impl Iterator<Item = &'a PodOutcome>) -> Option<String> {
+    let pods: Vec<_> =
+        outcomes.map(|it| format!("{} {}", it.pod, clip(&fate(it), LONGEST_FATE))).collect();
+    (!pods.is_empty()).then(|| list(pods.into_iter(), NAMED_PODS, ", "))
 }
 
 fn pre_drain(event: &Event) -> Option<Words> {

@@ -1,5 +1,6 @@
 //! Counts progress for Prometheus. No label's values grow with the cluster.
 
+mod costs;
 mod nth;
 mod process;
 #[cfg(test)]
@@ -16,14 +17,15 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 use strum::VariantArray;
 
+use costs::Costs;
 use nth::Nth;
 
 use super::notification::{Moment, Notification, Outcome};
 use super::notify::{Delivery, Observer};
 use super::views::{CaseView, CaseViews};
 use crate::model::{
-    CaseChange, Channel, HookOutcome, Kind, Progress, Reading, RecordedPhase, Strength, Subject,
-    Unclaimed, Update,
+    CaseChange, Channel, HookOutcome, Kind, Progress, Reading, RecordedPhase, Report, Strength,
+    Subject, Unclaimed, Update,
 };
 use crate::util::clock::Saturating;
 use crate::util::outage::{Dependency, OutageReport};
@@ -78,6 +80,7 @@ pub struct Metrics {
     source: Channel,
     started: Timestamp,
     nth: Nth,
+    costs: Costs,
     events: Family<Labels, Counter>,
     to_cordon: Histogram,
     drain_time: Histogram,
@@ -117,6 +120,7 @@ impl Metrics {
             source,
             started,
             nth,
+            costs: Costs::new(all),
             events,
             to_cordon: histogram(
                 all,
@@ -191,6 +195,8 @@ impl Metrics {
         self.nth.hear(subject, progress);
         // An advisory waits for its turn, and its deadline may be weeks away.
         let pressing = subject.decision.filter(|decision| decision.strength() > Strength::Advisory);
+        let newly_left =
+            |report: &Report| view.map_or(report.left.len(), |view| view.ledger.newly_left(report));
         match progress {
             Progress::Case(CaseChange::Raised(event)) => {
                 self.events.get_or_create(&event_labels(event.kind, event.source)).inc();
@@ -202,9 +208,9 @@ impl Metrics {
             }
             Progress::Drain(Update::Evicted(_)) => self.pods.add("evicted", 1),
             Progress::Drain(Update::Deleted(..)) => self.pods.add("deleted", 1),
-            Progress::Drain(Update::GivenUp(report)) => self.pods.add("left", report.left.len()),
+            Progress::Drain(Update::GivenUp(report)) => self.pods.add("left", newly_left(report)),
             Progress::Drain(Update::Finished(report)) => {
-                self.pods.add("left", report.left.len());
+                self.pods.add("left", newly_left(report));
                 self.drain_time.observe(report.elapsed.as_secs_f64());
                 if let Some(deadline) = pressing.and_then(|decision| decision.deadline) {
                     self.time_left.observe(now.left_until(deadline).as_secs_f64());
@@ -214,7 +220,7 @@ impl Metrics {
                 let late =
                     view.map(|view| &view.latest).filter(|case| case.outcome == Outcome::Late);
                 let report = late.and_then(|case| case.report.as_ref());
-                self.pods.add("left", report.map_or(0, |report| report.left.len()));
+                self.pods.add("left", report.map_or(0, newly_left));
             }
             Progress::Hook { outcome, .. } => self.hooks.add(hook_name(*outcome), 1),
             Progress::Unclaimed(why) => self.unclaimed.add(unclaimed_name(*why), 1),
@@ -230,6 +236,10 @@ impl Metrics {
     }
 
     pub fn tell(&self, notification: &Notification) {
+        self.costs.tell(notification);
+        if notification.is_repeat {
+            return;
+        }
         self.nth.tell(notification);
         if matches!(notification.moment, Moment::Finished | Moment::Failed)
             && notification.outcome != Outcome::Cordoned

@@ -91,3 +91,17 @@ fn a_targets_name_cannot_break_the_page() {
     let expected = r#"lifeboat_webhooks_total{result="sent",target="a\"\\\nb"} 1"#;
     assert_has(&scrape(&metrics, &CaseViews::default()), &[expected]);
 }
+
+#[test]
+fn instance_types_and_zones_make_a_bounded_number_of_series() {
+    let metrics = Metrics::new(Channel::Queue, at(0));
+    for index in 0..costs::MOST_PLACES + 7 {
+        let mut record = Notification::new("a", Event::example(Kind::Spot, "id", None), at(0));
+        (record.is_first_record, record.machine.zone) = (true, format!("\"\n{index}"));
+        metrics.tell(&record);
+    }
+    let text = scrape(&metrics, &CaseViews::default());
+    assert_eq!(text.matches("lifeboat_interruptions_total{").count(), costs::MOST_PLACES + 1);
+    let rest = r#"lifeboat_interruptions_total{instance_type="other",kind="spot",zone="other"} 7"#;
+    assert_has(&text, &[rest]);
+}

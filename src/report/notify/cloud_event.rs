@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::note::{LONGEST_TEXT, fullest};
 use crate::report::notification::Notification;
+use crate::report::record;
 use crate::util::text::clip;
 
 /// Every intermediary must forward an event of this size.
@@ -37,7 +38,9 @@ pub fn body(notification: &Notification, dry_run: bool) -> String {
             "time": time,
             "datacontenttype": "application/json",
             "data": {
+                "cluster": text(&notification.cluster),
                 "node": node_name,
+                "nodeAgeSeconds": notification.node_age().map(|age| age.as_secs()),
                 "instanceId": text(&machine.instance_id),
                 "instanceType": text(&machine.instance_type),
                 "zone": text(&machine.zone),
@@ -52,6 +55,10 @@ pub fn body(notification: &Notification, dry_run: bool) -> String {
                 "deadline": notification.deadline,
                 "secondsLeft": notification.deadline.map(|deadline| time.duration_until(deadline).as_secs()),
                 "pods": pods,
+                "record": notification.is_record,
+                "podCount": notification.outcomes.len(),
+                "casualties": notification.casualties().count(),
+                "outcomes": record::outcomes(notification, most),
                 "dryRun": dry_run,
             },
         })

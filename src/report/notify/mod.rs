@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-pub use note::list;
+pub use note::{LONGEST_TEXT, fate, list};
 use parking_lot::Mutex;
 pub use target::{SetupError, Target};
 use tokio::sync::{mpsc, watch};

@@ -5,12 +5,17 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{Action, Kind};
+use crate::model::{Action, Kind, OutcomeKind, PodOutcome};
 use crate::report::notification::{Notification, Outcome};
 use crate::util::text::{clip, count};
 
 /// The longest name that Kubernetes allows, and enough for a sentence from AWS.
 pub const LONGEST_TEXT: usize = 253;
+
+/// The longest name that EKS allows.
+const LONGEST_CLUSTER: usize = 100;
+/// Each may take several lines of a chat.
+const NAMED_PODS: usize = 10;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,9 +33,13 @@ pub struct Note {
 
 /// Where a node stands: its place in a digest, the words for it, and their tone.
 fn standing(notification: &Notification) -> (u8, &'static str, Tone) {
+    let has_casualties = notification.casualties().next().is_some();
+    let has_left = notification.report.as_ref().is_some_and(|report| !report.left.is_empty());
     match (notification.outcome, notification.action) {
         (Outcome::Incomplete, _) => (0, "not fully drained", Tone::Bad),
         (Outcome::Late, _) => (1, "late in draining", Tone::Bad),
+        (Outcome::Drained, _) if has_casualties => (1, "drained with casualties", Tone::Bad),
+        (Outcome::Drained, _) if has_left => (5, "partly drained", Tone::Warning),
         (Outcome::InProgress, Action::Drain) => (2, "to be drained", Tone::Warning),
         (Outcome::InProgress, Action::Cordon) => (3, "to be cordoned", Tone::Warning),
         (Outcome::InProgress, _) => (4, "left as is", Tone::Warning),
@@ -48,6 +57,9 @@ impl Note {
             [only] => Self::single(only, now, most),
             ref many => Self::digest(many, now, most),
         };
+        if let Some(cluster) = batch.first().map(|it| &it.cluster).filter(|it| !it.is_empty()) {
+            note.title.insert_str(0, &format!("[{}] ", clip(cluster, LONGEST_CLUSTER)));
+        }
         if dry_run {
             note.title.insert_str(0, "[dry run] ");
             note.lines.push("This is a dry run: nothing was changed.".into());
@@ -67,6 +79,7 @@ impl Note {
             });
             lines.extend(pods(notification, most));
         }
+        lines.extend(casualties(&[notification], most));
         let facts = [&machine.instance_id, &machine.instance_type, &machine.zone, &machine.group];
         let facts: Vec<_> =
             facts.into_iter().map(String::as_str).filter(|fact| !fact.is_empty()).collect();
@@ -101,6 +114,7 @@ impl Note {
             let nodes = count(group.len(), "node");
             lines.push(format!("{nodes} {words}: {}", list(names, most, ", ")));
         }
+        lines.extend(casualties(nodes, most));
         let kinds: Vec<_> =
             kinds.iter().map(|(kind, nodes)| format!("{} ({nodes})", cause(*kind))).collect();
         let tone = groups.keys().map(|(.., tone)| *tone).max().unwrap_or(Tone::Good);
@@ -110,14 +124,25 @@ impl Note {
 
 fn pods(notification: &Notification, most: usize) -> Vec<String> {
     let Some(report) = &notification.report else { return Vec::new() };
-    let mut tally = format!("{} evicted", report.evicted);
-    if report.deleted > 0 {
-        tally += &format!(", {} deleted at last call", report.deleted);
+    let number = |kind| notification.outcomes.iter().filter(|it| it.kind == kind).count();
+    let mut tally = format!("{} evicted", number(OutcomeKind::Evicted));
+    let skipped = notification.casualties().filter(|it| it.kind == OutcomeKind::Skipped).count();
+    for (number, words) in [
+        (number(OutcomeKind::Finished), "finished"),
+        (number(OutcomeKind::DeletedPastBudget), "deleted at last call"),
+        (number(OutcomeKind::CutShort), "cut short"),
+        (skipped, "skipped"),
+    ] {
+        if number > 0 {
+            tally += &format!(", {number} {words}");
+        }
     }
     tally += &format!(" in {}", span(report.elapsed.try_into().unwrap_or(SignedDuration::MAX)));
     if report.left.is_empty() {
         return vec![match notification.outcome {
-            Outcome::Drained if report.deleted == 0 => format!("Every pod got out: {tally}"),
+            Outcome::Drained if notification.casualties().next().is_none() => {
+                format!("Every pod got out: {tally}")
+            }
             _ if !report.listed => "The node's pods could not be listed".into(),
             _ => format!("Pods: {tally}"),
         }];
@@ -128,8 +153,36 @@ fn pods(notification: &Notification, most: usize) -> Vec<String> {
     let still_there = count(report.left.len(), "pod");
     vec![
         format!("Pods: {tally}"),
-        format!("{still_there} still there: {}", list(left, most.min(10), "; ")),
+        format!("{still_there} still there: {}", list(left, most.min(NAMED_PODS), "; ")),
     ]
+}
+
+/// Names the casualties, but for those that one node's note lists as still there.
+fn casualties(nodes: &[&Notification], most: usize) -> Option<String> {
+    let is_named = |it: &PodOutcome| match nodes {
+        [only] => only.report.iter().flat_map(|it| &it.left).any(|(pod, _)| *pod == it.pod),
+        _ => false,
+    };
+    let all: Vec<_> =
+        nodes.iter().flat_map(|it| it.casualties()).filter(|it| !is_named(it)).collect();
+    let names = all.iter().map(|it| {
+        format!("{} {}", clip(&it.pod.to_string(), LONGEST_TEXT), clip(&fate(it), LONGEST_TEXT))
+    });
+    (!all.is_empty()).then(|| format!("Casualties: {}", list(names, most.min(NAMED_PODS), "; ")))
+}
+
+/// What became of a pod, to follow its name.
+pub fn fate(outcome: &PodOutcome) -> String {
+    let words = match outcome.kind {
+        OutcomeKind::Evicted => "was evicted",
+        OutcomeKind::Finished => "finished",
+        OutcomeKind::DeletedPastBudget => "was deleted past its budget",
+        OutcomeKind::CutShort => "was cut short",
+        OutcomeKind::Skipped => "was skipped",
+        OutcomeKind::Left => "was left",
+    };
+    let budget = outcome.budget.as_ref().map(|names| format!("budget {names}: "));
+    format!("{words} ({}{})", budget.unwrap_or_default(), outcome.reason)
 }
 
 fn cause(kind: Kind) -> &'static str {

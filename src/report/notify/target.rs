@@ -29,6 +29,7 @@ pub struct Target {
     interests: Option<(Vec<NotifyPhase>, Vec<Kind>)>,
     style: Style,
     dry_run: bool,
+    cluster: String,
     is_discord: bool,
     pub(super) wire: Box<dyn Wire>,
 }
@@ -50,7 +51,8 @@ impl Target {
                 cause,
             })
         });
-        webhook.transpose().into_iter().chain(listed).collect()
+        let named = |target| Self { cluster: settings.cluster_name.clone(), ..target };
+        webhook.transpose().into_iter().chain(listed).map(|it| it.map(named)).collect()
     }
 
     fn webhook(settings: &WebhookSettings, dry_run: bool) -> Result<Option<Self>, String> {
@@ -102,11 +104,15 @@ impl Target {
             }
         };
         let text = if let Style::Template(template) = &style { template.text() } else { "" };
+        // A template that was written for NTH does not look at `.DryRun`.
+        let mut headers = headers.clone();
+        headers.extend(dry_run.then(|| ("lifeboat-dry-run".into(), "true".into())));
         Ok(Self {
+            cluster: String::new(),
             name: settings.name.clone(),
             interests: Some((settings.phases.clone(), settings.kinds.clone())),
             is_discord: format == NotifyFormat::Discord || chat == Some(template::Chat::Discord),
-            wire: Box::new(Http::new(url, headers, settings.proxy.clone(), text)?),
+            wire: Box::new(Http::new(url, &headers, settings.proxy.clone(), text)?),
             style,
             dry_run,
         })
@@ -115,15 +121,22 @@ impl Target {
     /// Posts once, whatever the target's phases and kinds, with no queue and no retry.
     pub async fn post_now(&self, notification: Notification) -> Result<(), Failure> {
         let now = notification.time;
+        let notification = Notification { cluster: self.cluster.clone(), ..notification };
         self.wire.post(&self.body(&[Arc::new(notification)], now)?).await
     }
 
     pub(super) fn wants(&self, notification: &Notification) -> bool {
         let is_summary = notification.moment == Moment::Summary;
         let Some((phases, kinds)) = &self.interests else { return is_summary };
-        !is_summary
-            && phases.contains(&notification.phase())
-            && kinds.contains(&notification.event.kind)
+        let was_paged = phases.contains(&NotifyPhase::Failed)
+            && kinds.iter().any(|kind| notification.ends_pages.contains(kind));
+        // In a chat, the post that follows would say the same again.
+        let is_redundant = notification.moment == Moment::Casualties
+            && self.is_chat()
+            && phases.contains(&NotifyPhase::Finished);
+        let is_chosen =
+            phases.contains(&notification.phase()) && kinds.contains(&notification.event.kind);
+        was_paged || (is_chosen && !is_summary && !is_redundant)
     }
 
     pub(super) fn is_chat(&self) -> bool {

@@ -8,7 +8,7 @@ use super::wire::{Failure, Wire, retry_after};
 use super::*;
 use crate::config::NotifyFormat::{self, CloudEvents, Discord, Slack, Teams};
 use crate::config::{NotifyPhase, NotifySettings, Secret, Settings};
-use crate::model::{Event, Kind, PendingReason, PodName, Report};
+use crate::model::{Event, Kind, OutcomeKind, PendingReason, PodName, PodOutcome, Report};
 use crate::report::notification::{Moment, Outcome};
 use crate::util::clock::at;
 
@@ -60,7 +60,8 @@ fn ended(node: impl ToString, left: usize) -> Notification {
     } else {
         (Moment::Failed, Outcome::Late)
     };
-    Notification { moment, outcome, report: Some(report), ..noticed(node) }
+    let outcomes = vec![PodOutcome::example("web", OutcomeKind::Evicted); 3];
+    Notification { moment, outcome, outcomes, report: Some(report), ..noticed(node) }
 }
 
 fn body(format: NotifyFormat, batch: impl IntoIterator<Item = Notification>) -> String {
@@ -107,6 +108,10 @@ fn every_format_keeps_to_its_size_limits() {
                 ended(format!("{index}{}", filler.repeat(250)), 110 * (index % 2));
             notification.event.description = filler.repeat(5000);
             notification.machine.group = filler.repeat(5000);
+            notification.cluster = filler.repeat(5000);
+            let casualty = PodOutcome::example(&"p".repeat(253), OutcomeKind::CutShort);
+            notification.outcomes =
+                vec![PodOutcome { reason: filler.repeat(500), ..casualty }; 110];
             notification
         };
         for batch in [vec![swollen(1)], (0..300).map(swollen).collect()] {
@@ -121,6 +126,7 @@ fn every_format_keeps_to_its_size_limits() {
             assert!(length(&discord["content"]) <= 2000);
             assert!(length(&discord["embeds"][0]["description"]) <= 4096);
         }
+        assert!(body(CloudEvents, [swollen(1)]).len() <= 65_536);
         let event = body(CloudEvents, [ended("a", 250)]);
         assert!(event.len() <= 65_536 && json(&event)["data"]["pods"]["left"] == 250);
     }

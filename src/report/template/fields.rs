@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use gotmpl::Value;
 use jiff::Timestamp;
 
 use super::time::Time;
-use crate::model::{Channel, Kind, Machine, Report};
+use crate::model::{Channel, Kind, Machine, PodOutcome, Report};
 use crate::report::notification::{Notification, Outcome};
 
 pub type Map = BTreeMap<Arc<str>, Value>;
@@ -118,6 +119,10 @@ fn progress(notification: &Notification) -> Map {
         notification.deadline.map(|it| it.duration_since(notification.time).as_secs());
     let count = |count: usize| Value::Int(count as i64);
     map([
+        ("ClusterName", text(&notification.cluster)),
+        ("NodeAgeSeconds", seconds(notification.node_age())),
+        ("Casualties", Value::List(notification.casualties().map(outcome).collect())),
+        ("PodOutcomes", Value::List(notification.outcomes.iter().map(outcome).collect())),
         ("Phase", notification.phase().into_str().into()),
         ("Action", notification.action.into_str().into()),
         ("Outcome", notification.outcome.into_str().into()),
@@ -131,6 +136,26 @@ fn progress(notification: &Notification) -> Map {
         ("LeftCount", count(report.left.len())),
         ("PodsLeft", Value::List(left.collect())),
     ])
+}
+
+fn outcome(it: &PodOutcome) -> Value {
+    let workload = it.owner.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name));
+    map([
+        ("Namespace", text(&it.pod.namespace)),
+        ("Name", text(&it.pod.name)),
+        ("Workload", workload.unwrap_or_default().into()),
+        ("Outcome", it.kind.into_str().into()),
+        ("Casualty", Value::Bool(it.is_casualty)),
+        ("Reason", text(&it.reason)),
+        ("Budget", text(it.budget.as_deref().unwrap_or_default())),
+        ("Time", time(Some(it.time))),
+        ("RunSeconds", seconds(it.run_time)),
+    ])
+    .into()
+}
+
+fn seconds(span: Option<Duration>) -> Value {
+    Value::Int(span.unwrap_or_default().as_secs() as i64)
 }
 
 fn muted(value: &Value, chat: Chat) -> Value {

@@ -2,7 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{Action, Channel, Event, Kind, Machine, PendingReason, PodName, Report};
+use crate::model::{
+    Action, Channel, Event, Kind, Machine, OutcomeKind, PendingReason, PodName, PodOutcome, Report,
+};
 use crate::report::notification::{Moment, Notification, Outcome};
 
 /// Every kind and outcome, with pods, labels and awkward text.
@@ -29,7 +31,19 @@ pub fn unlabelled() -> Notification {
     let pod = |name: &str| PodName { namespace: "shop".into(), name: name.into() };
     let pods = vec![pod("api-0"), pod("api-1"), pod("web-0")];
     let left = pods.iter().map(|pod| (pod.clone(), PendingReason::Terminating)).collect();
+    let outcome = |pod: &PodName| PodOutcome {
+        pod: pod.clone(),
+        uid: pod.name.clone(),
+        owner: None,
+        kind: OutcomeKind::Left,
+        reason: PendingReason::Terminating.to_string(),
+        budget: Some("api".into()),
+        time: Timestamp::UNIX_EPOCH,
+        run_time: None,
+        is_casualty: true,
+    };
     let mut notification = bare();
+    notification.outcomes = pods.iter().map(outcome).collect();
     notification.event.description = "A \"trial\" notice \n".into();
     Notification {
         provider_id: "aws:///us-east-1a/i-0123456789abcdef0".into(),

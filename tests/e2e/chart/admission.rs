@@ -144,7 +144,11 @@ async fn a_token_may_make_lifeboats_marks_and_events_and_no_other_change() {
 
     let about = |name, host, kind, about| event(name, host, kind, about, &lab.name);
     assert_eq!(try_record(&account, about("ours", &own, "Pod", "here")).await, None);
+    let casualty = |event| with(event, json!({"reason": "PodCasualty"}));
+    assert_eq!(try_record(&account, casualty(about("lost", &own, "Job", "train"))).await, None);
     for forged in [
+        casualty(about("forged", &own, "Node", &other.name)),
+        casualty(about("forged", &other, "Job", "train")),
         about("forged", &other, "Pod", "there"),
         about("forged", &own, "Node", &other.name),
         about("forged", &own, "Deployment", "web"),

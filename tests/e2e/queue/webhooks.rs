@@ -1,14 +1,15 @@
 //! What receivers hear from queue mode.
 
 use lab::messages::{rebalance, spot, state_change};
-use lab::{Dialect, Instance, Receiver, eventually};
+use lab::{Dialect, Instance, Receiver, eventually, secs};
 use serde_json::json;
 
 use super::Fleet;
 use crate::webhooks::{target, types, with_settings};
 
 #[tokio::test]
-async fn four_signals_give_one_notice_for_each_phase_about_the_dying_instance() {
+async fn four_signals_give_a_notice_for_each_that_is_stronger_and_one_end_about_the_dying_instance()
+{
     let fleet = Fleet::new().await;
     let [nth, events] = [Dialect::Json, Dialect::CloudEvents].map(Receiver::start);
     let elsewhere = Instance { zone: "us-east-1f", ..Instance::default() }.in_group("batch");
@@ -29,11 +30,11 @@ async fn four_signals_give_one_notice_for_each_phase_about_the_dying_instance() 
     fleet.aws.send(state_change(&node.instance, "shutting-down"));
     fleet.aws.emptied().await;
 
-    events.received(2).await;
+    events.received(3).await;
     let fields = nth.received(1).await[0].json();
     assert_eq!(
         (types(&events), nth.posts().len()),
-        (vec!["noticed".to_owned(), "finished".into()], 1)
+        (vec!["noticed".to_owned(), "noticed".into(), "finished".into()], 1)
     );
     let expected = json!([
         node.instance,
@@ -86,4 +87,22 @@ async fn a_storm_is_a_few_digests_in_chat_and_one_event_each_for_a_machine() {
     for chat in [&slack, &teams, &discord] {
         assert!(chat.posts().len() <= 20, "{} messages", chat.posts().len());
     }
+}
+
+#[tokio::test]
+async fn a_page_is_followed_by_the_record_when_the_hook_expires() {
+    let (fleet, pager) = (Fleet::new().await, Receiver::start(Dialect::CloudEvents));
+    let node = fleet.busy_of(Instance::default().in_group("batch"), "db").await;
+    fleet.hold("db").await;
+    let settings = target("cloudevents", &pager, "phases = ['failed']");
+    fleet.aws.set_hook_timeout("batch", secs(6));
+    let launcher = with_settings(fleet.lifeboat(), &settings).env("HEARTBEAT_INTERVAL", "-1");
+    let lifeboat = launcher.env("LAST_CALL", "urgent").start().await;
+    fleet.scale_in(&node.instance);
+
+    assert_eq!(pager.received(1).await[0].json()["data"]["outcome"], "late");
+    let end = pager.received(2).await[1].json()["data"].clone();
+    assert_eq!(end["outcome"], "incomplete");
+    assert!(end["record"] == true && end["outcomes"][0]["casualty"] == true, "{end}");
+    assert_eq!(lifeboat.logged("interruption record").await.field("group"), "batch");
 }
