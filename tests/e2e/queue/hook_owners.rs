@@ -133,3 +133,28 @@ async fn another_programs_hook_gives_no_deadline_and_stays_theirs_after_a_restar
     fleet.drained(&node).await;
     fleet.assert_left_alone(&[&hook]).await;
 }
+
+#[tokio::test]
+async fn a_hook_that_is_ours_only_by_coming_directly_stays_ours_after_a_restart() {
+    let fleet = Fleet::new().await;
+    let node = fleet.with_hooks("web", &["drain", "backup"].map(HookSpec::terminate)).await;
+    let budget = fleet.hold("web").await;
+    // No redelivery can remind it how the hook came.
+    let launcher = fleet.lifeboat().env(VISIBILITY, "119");
+    let lifeboat = launcher.start().await;
+
+    let ours = fleet.aws.terminating_under("drain", &node.instance);
+    let theirs = fleet.aws.terminating_under("backup", &node.instance);
+    let message = fleet.aws.send(direct_hook(&ours));
+    fleet.held("web").await;
+    node.until("the hook is recorded", |node| node.record().to_string().contains(&ours.token))
+        .await;
+
+    lifeboat.kill();
+    let _lifeboat = launcher.start().await;
+    fleet.keep_waiting(&[&ours]).await;
+    fleet.lab.delete(&budget).await;
+    fleet.aws.continued(&ours).await;
+    assert_eq!(fleet.aws.message(message).receives, 1);
+    assert_eq!([&ours, &theirs].map(|hook| fleet.aws.hook(hook).completions), [1, 0]);
+}

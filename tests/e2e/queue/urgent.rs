@@ -90,3 +90,19 @@ async fn a_running_machine_is_out_of_service_only_once_its_volumes_have_detached
     fleet.lab.delete(&attachment).await;
     running.until("it is out of service", is_out).await;
 }
+
+#[tokio::test]
+async fn a_warning_from_another_account_than_the_instances_bypasses_no_budget() {
+    let fleet = Fleet::new().await;
+    let held = async |name| tokio::join!(fleet.busy(name), fleet.hold(name)).0;
+    let (foreign, own) = tokio::join!(held("foreign"), held("own"));
+    let lifeboat = fleet.lifeboat().start().await;
+
+    // Both are so old that last call is due on receipt.
+    let mut warning = aged(spot(&foreign.instance), 90);
+    warning["account"] = json!("210987654321");
+    fleet.aws.send_all([warning, aged(spot(&own.instance), 90)]);
+    tokio::join!(fleet.held("foreign"), fleet.kubelet().told_to_stop("own"));
+    lifeboat.printed("contradicts this warning").await;
+    holds_for(secs(3), "the budget holds", async || fleet.kubelet().is_serving("foreign")).await;
+}

@@ -4,6 +4,7 @@
 //! The lab panics when it cannot do what it is asked, which is how a test fails.
 
 mod account;
+mod admission;
 mod audit;
 mod aws;
 mod container;
@@ -31,6 +32,7 @@ mod wait;
 mod workload;
 
 pub use account::{Account, EVENT_RIGHTS, LEASE_RIGHTS, NODE_MODE_RIGHTS, Right, VOLUME_RIGHTS};
+pub use admission::EvictionWebhook;
 pub use audit::ApiRequest;
 pub use aws::{
     Aws, AwsCall, AwsFault, Fate, Hook, HookSpec, HookState, Identity, Instance, MessageId,

@@ -5,7 +5,7 @@
 use std::sync::{Arc, Mutex};
 
 use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
-use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
@@ -55,6 +55,7 @@ async fn wipe(plane: &ControlPlane, namespace: &str) {
         clear(Api::<Node>::all(client.clone())),
         clear(Api::<VolumeAttachment>::all(client.clone())),
         clear(Api::<ValidatingAdmissionPolicyBinding>::all(client.clone())),
+        clear(Api::<DaemonSet>::namespaced(client.clone(), namespace)),
         clear(Api::<Deployment>::namespaced(client.clone(), namespace)),
         clear(Api::<ReplicaSet>::namespaced(client.clone(), namespace)),
         clear(Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace)),

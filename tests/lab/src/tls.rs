@@ -26,6 +26,10 @@ pub struct Https {
 impl Https {
     /// Starts one.
     pub fn before(receiver: &Receiver, lab: &Lab) -> Self {
+        Self::before_address(receiver.address(), lab)
+    }
+
+    pub(crate) fn before_address(target: String, lab: &Lab) -> Self {
         let roots = lab.plane.certificate();
         let read = |extension| std::fs::read(roots.with_extension(extension)).expect("a PEM file");
         let certificate = CertificateDer::from_pem_slice(&read("crt")).expect("a certificate");
@@ -36,7 +40,7 @@ impl Https {
             config.with_safe_default_protocol_versions().expect("TLS").with_no_client_auth();
         let config = Arc::new(config.with_single_cert(vec![certificate], key).expect("a key pair"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a loopback port");
-        let (address, target) = (listener.local_addr().expect("an address"), receiver.address());
+        let address = listener.local_addr().expect("an address");
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let (config, target) = (config.clone(), target.clone());

@@ -192,20 +192,28 @@ impl PodBuilder<'_> {
     /// Creates a Deployment of such pods, and waits until the scheduler has placed them and they
     /// are Ready.
     pub async fn deploy(self, replicas: usize) {
+        self.run_under("Deployment", json!({"replicas": replicas}), "readyReplicas", replicas)
+            .await;
+    }
+
+    /// Creates a DaemonSet of such pods, and waits until it has this many that are Ready.
+    pub async fn daemon_set(self, nodes: usize) {
+        self.run_under("DaemonSet", json!({}), "numberReady", nodes).await;
+    }
+
+    async fn run_under(self, kind: &str, mut spec: Value, ready_field: &str, ready: usize) {
         let Self { lab, name, manifest } = self.unmanaged();
-        let deployment = json!({
+        spec["selector"] = json!({"matchLabels": manifest["metadata"]["labels"]});
+        spec["template"] = json!({"metadata": manifest["metadata"], "spec": manifest["spec"]});
+        let controller = json!({
             "apiVersion": "apps/v1",
-            "kind": "Deployment",
+            "kind": kind,
             "metadata": {"name": name, "namespace": manifest["metadata"]["namespace"]},
-            "spec": {
-                "replicas": replicas,
-                "selector": {"matchLabels": manifest["metadata"]["labels"]},
-                "template": {"metadata": manifest["metadata"], "spec": manifest["spec"]},
-            },
+            "spec": spec,
         });
-        let deployment = lab.create(deployment).await;
-        eventually("the Deployment is ready", async || {
-            lab.refresh(&deployment).await["status"]["readyReplicas"] == replicas
+        let controller = lab.create(controller).await;
+        eventually(&format!("the {kind} is ready"), async || {
+            lab.refresh(&controller).await["status"][ready_field] == ready
         })
         .await;
     }
