@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use kube::api::DeleteParams;
 use lab::{Lab, Process, eventually, eventually_some, holds_for, scratch_dir, secs};
 use serde_json::json;
 
@@ -19,6 +20,35 @@ async fn a_kubelet_bounds_a_stop_by_its_grace_period_and_does_nothing_while_paus
         .await;
     lab.kubelets.resume(&node);
     lab.kubelets.gone("slow").await;
+}
+
+#[tokio::test]
+async fn a_kubelet_reports_how_a_pod_ended_before_it_removes_it() {
+    let lab = Lab::shared().await;
+    let node = lab.node("a").await;
+    for (name, code, needs, phase) in
+        [("clean", 0, 0, "Succeeded"), ("failing", 1, 0, "Failed"), ("killed", 0, 60, "Failed")]
+    {
+        let pod = lab.pod(name).on(&node).grace(1).stops_after(secs(needs)).exits_with(code);
+        lab.delete(&pod.create().await).await;
+        lab.kubelets.gone(name).await;
+        assert_eq!(lab.kubelets.pod(name).ended.unwrap().0, phase);
+    }
+}
+
+#[tokio::test]
+async fn a_kubelet_keeps_to_the_first_grace_period() {
+    let lab = Lab::shared().await;
+    let node = lab.node("a").await;
+    let pod = lab.pod("slow").on(&node).grace(3600).lingers().create().await;
+    lab.delete(&pod).await;
+    let stop = lab.kubelets.told_to_stop("slow").await;
+
+    lab.api_for(&pod).delete("slow", &DeleteParams::default().grace_period(1)).await.unwrap();
+    let is_due = async || lab.kubelets.pod("slow").due_at < Some(stop.at + secs(600));
+    eventually("the pod is due sooner", is_due).await;
+    holds_for(secs(2), "the pod stays", async || lab.kubelets.remaining_on(&node) == ["slow"])
+        .await;
 }
 
 #[tokio::test]

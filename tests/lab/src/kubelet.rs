@@ -22,6 +22,7 @@ use crate::{TestNode, eventually_some};
 pub(crate) const READY_AFTER: &str = "lab/ready-after";
 pub(crate) const STOP_AFTER: &str = "lab/stop-after";
 pub(crate) const PHASE: &str = "lab/phase";
+pub(crate) const EXIT_CODE: &str = "lab/exit-code";
 
 const RETRY: Duration = Duration::from_millis(200);
 /// Each request in flight is a connection, and a fleet can have thousands of pods stop at once.
@@ -44,6 +45,10 @@ pub struct PodLife {
     pub started_at: Option<Timestamp>,
     /// How it was first told to stop.
     pub stop: Option<Stop>,
+    /// Its `deletionTimestamp`, as the last delete that gave it any grace left it.
+    pub due_at: Option<Timestamp>,
+    /// Its phase, once that is `Succeeded` or `Failed`, and when that was seen.
+    pub ended: Option<(String, Timestamp)>,
     /// When it was seen to be gone.
     pub gone_at: Option<Timestamp>,
 }
@@ -220,6 +225,8 @@ impl Shared {
                 bound_at: now,
                 started_at: None,
                 stop: None,
+                due_at: None,
+                ended: None,
                 gone_at: None,
             };
             let phase = pod.annotations().get(PHASE).map_or("Running", String::as_str).to_owned();
@@ -228,8 +235,11 @@ impl Shared {
         });
 
         let status = pod.status.clone().unwrap_or_default();
-        if status.phase.is_some_and(|phase| phase != "Pending") {
+        if let Some(phase) = status.phase.filter(|phase| phase != "Pending") {
             life.started_at.get_or_insert(now);
+            if ["Succeeded", "Failed"].contains(&phase.as_str()) {
+                life.ended.get_or_insert((phase, now));
+            }
         }
         if let Some(grace) = pod.metadata.deletion_grace_period_seconds {
             let mut conditions = status.conditions.into_iter().flatten();
@@ -237,29 +247,44 @@ impl Shared {
                 conditions.find(|c| c.type_ == "DisruptionTarget" && c.status == "True");
             let disruption = disruption.map(|condition| condition.reason.unwrap_or_default());
             let first = life.stop.is_none();
-            let stop = life.stop.get_or_insert(Stop { at: now, grace, disruption });
-            // A second delete can shorten the grace period, counted from the first.
-            if grace > 0 && (first || grace < stop.grace) {
-                let lasts = delay(pod, STOP_AFTER).min(Duration::from_secs(grace.unsigned_abs()));
-                let left = lasts.saturating_sub(now.duration_since(stop.at).unsigned_abs());
-                chores.spawn(self.clone().stop(life.clone(), left));
+            life.stop.get_or_insert(Stop { at: now, grace, disruption });
+            if grace > 0 {
+                let due = pod.metadata.deletion_timestamp.as_ref();
+                life.due_at = due.and_then(|time| Timestamp::from_second(time.0.as_second()).ok());
+            }
+            // A real kubelet keeps to the first grace period, even if a second delete shortens it.
+            if grace > 0 && first {
+                let (needs, grace) =
+                    (delay(pod, STOP_AFTER), Duration::from_secs(grace.unsigned_abs()));
+                let phase = pod
+                    .annotations()
+                    .get(EXIT_CODE)
+                    .map(|code| if code == "0" && needs <= grace { "Succeeded" } else { "Failed" });
+                chores.spawn(self.clone().stop(life.clone(), needs.min(grace), phase));
             }
         }
     }
 
     async fn start(self: Arc<Self>, pod: PodLife, after: Duration, phase: String) {
         self.wait(&pod, after).await;
+        self.report(&pod, &phase).await;
+    }
+
+    async fn report(&self, pod: &PodLife, phase: &str) {
         let ready = if phase == "Running" { "True" } else { "False" };
         let patch = Patch::Strategic(json!({
             "metadata": {"uid": pod.uid},
             "status": {"phase": phase, "conditions": [{"type": "Ready", "status": ready}]},
         }));
-        let (api, params) = (self.api(&pod), PatchParams::default());
+        let (api, params) = (self.api(pod), PatchParams::default());
         self.insist(|| api.patch_status(&pod.name, &params, &patch)).await;
     }
 
-    async fn stop(self: Arc<Self>, pod: PodLife, after: Duration) {
+    async fn stop(self: Arc<Self>, pod: PodLife, after: Duration, phase: Option<&str>) {
         self.wait(&pod, after).await;
+        if let Some(phase) = phase {
+            self.report(&pod, phase).await;
+        }
         self.remove(&pod).await;
     }
 

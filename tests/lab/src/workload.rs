@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
-use crate::kubelet::{PHASE, READY_AFTER, STOP_AFTER};
+use crate::kubelet::{EXIT_CODE, PHASE, READY_AFTER, STOP_AFTER};
 use crate::lab::LAB_LABEL;
 use crate::{Lab, TestNode, eventually};
 
@@ -113,6 +113,12 @@ impl PodBuilder<'_> {
     /// Makes it use all of its grace period, unless [`crate::Kubelets::finish`] ends it sooner.
     pub fn lingers(self) -> Self {
         self.stops_after(Duration::from_hours(24))
+    }
+
+    /// Makes its kubelet report how it ended before removing it, as a real one always does:
+    /// `Succeeded` if it exits with 0 within its grace period, or else `Failed`. It costs a request.
+    pub fn exits_with(self, code: u8) -> Self {
+        self.annotation(EXIT_CODE, &code.to_string())
     }
 
     /// Makes it reach this phase instead of `Running`.
