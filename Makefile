@@ -11,7 +11,8 @@ FUZZ ?=
 FUZZ_SECONDS ?= 120
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kube-scheduler
-SCRIPTS := .ci/run .github/release.sh $(wildcard deploy/*.sh fuzz/*.sh tests/*.sh)
+SCRIPTS := .ci/run .github/release.sh $(wildcard deploy/*.sh fuzz/*.sh tests/*.sh) \
+	tests/nodes/app.sh tests/lab/src/real/boot.sh
 
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 export RUST_TEST_THREADS ?= 24
@@ -34,6 +35,11 @@ lint:
 test-terraform:
 	@tests/tools.sh moto_server tofu terraform-provider-aws >/dev/null
 	$(CARGO) test --workspace --locked --test e2e queue::setup::terraform -- --ignored
+
+# Apart from `test`: it needs root.
+.PHONY: test-nodes
+test-nodes:
+	@CARGO="$(CARGO)" tests/nodes.sh
 
 demo: tools
 	@$(CARGO) build --locked --bin lifeboat --example demo

@@ -55,7 +55,7 @@ describe() {
     member=$os-$arch/helm
     sum=$url.sha256sum
     ;;
-  kube-apiserver | kube-controller-manager | kube-scheduler)
+  kube-apiserver | kube-controller-manager | kube-proxy | kube-scheduler | kubelet)
     package=kubernetes-server=1.34
     url=https://dl.k8s.io/release/v1.34.3/bin/$os/$arch/$1
     sum=$url.sha256

@@ -21,7 +21,9 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { name: tests, command: .ci/run }
+          # The first two are .ci/run, split so that only one of them runs as root.
+          - { name: tests, command: make test test-terraform }
+          - { name: nodes, command: 'sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" make test-nodes' }
           - { name: install, command: make install-check }
     runs-on: ubuntu-24.04
     timeout-minutes: 60

@@ -1,6 +1,8 @@
-//! etcd, kube-apiserver, the controller manager and the scheduler, on loopback.
+//! etcd, kube-apiserver, the controller manager and the scheduler, on loopback or, for real
+//! nodes, on their bridge.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
@@ -17,6 +19,7 @@ use crate::{audit, eventually, tools};
 /// A real control plane. Its processes end when it is dropped.
 pub struct ControlPlane {
     dir: PathBuf,
+    address: Ipv4Addr,
     port: u16,
     etcd_url: String,
     etcd_peer_url: String,
@@ -29,10 +32,16 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts etcd and the API server, and waits until they serve.
     pub async fn start() -> Self {
+        Self::start_on(Ipv4Addr::LOCALHOST).await
+    }
+
+    /// On any address but loopback it is set up for real nodes.
+    pub(crate) async fn start_on(address: Ipv4Addr) -> Self {
         // Fails only if a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let plane = Self {
             dir: scratch_dir("control-plane"),
+            address,
             port: free_port(),
             etcd_url: format!("http://127.0.0.1:{}", free_port()),
             etcd_peer_url: format!("http://127.0.0.1:{}", free_port()),
@@ -66,8 +75,18 @@ impl ControlPlane {
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
         ];
-        let controllers =
-            [&common[..], &["--controllers=daemonset,deployment,replicaset,disruption"]].concat();
+        let chosen: &[&str] = if self.address.is_loopback() {
+            &["--controllers=daemonset,deployment,replicaset,disruption"]
+        } else {
+            &[
+                // It would collect the lab's pods, whose owners do not exist.
+                "--controllers=*,-garbagecollector",
+                "--root-ca-file=certs/apiserver.crt",
+                // It creates this folder, by default in /usr.
+                "--flex-volume-plugin-dir=volume-plugins",
+            ]
+        };
+        let controllers = [&common, chosen].concat();
         *self.controllers.lock().unwrap() = vec![
             self.run("kube-controller-manager", &controllers),
             self.run("kube-scheduler", &common),
@@ -85,14 +104,20 @@ impl ControlPlane {
 
     /// Starts the API server, always on the same port, and waits until it is ready.
     pub async fn start_api_server(&self) {
+        let (reconciler, disabled_plugins) = if self.address.is_loopback() {
+            // Both plugins wait for controllers that do not run here.
+            ("none", "ServiceAccount,TaintNodesByCondition")
+        } else {
+            ("lease", "")
+        };
         let server = self.run(
             "kube-apiserver",
             &[
                 &format!("--etcd-servers={}", self.etcd_url),
                 &format!("--secure-port={}", self.port),
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                "--endpoint-reconciler-type=none",
+                &format!("--bind-address={}", self.address),
+                &format!("--advertise-address={}", self.address),
+                &format!("--endpoint-reconciler-type={reconciler}"),
                 "--service-cluster-ip-range=10.96.0.0/24",
                 "--cert-dir=certs",
                 "--token-auth-file=tokens.csv",
@@ -101,8 +126,7 @@ impl ControlPlane {
                 "--service-account-key-file=certs/apiserver.key",
                 "--service-account-signing-key-file=certs/apiserver.key",
                 "--service-account-issuer=https://lab.invalid",
-                // Both wait for controllers that do not run here.
-                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+                &format!("--disable-admission-plugins={disabled_plugins}"),
                 "--audit-policy-file=audit-policy.json",
                 "--audit-log-path=audit.log",
                 "--audit-log-maxsize=100000",
@@ -178,7 +202,7 @@ impl ControlPlane {
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
             "users": [{"name": "lab", "user": {"token": token}}],
             "clusters": [{"name": "lab", "cluster": {
-                "server": format!("https://127.0.0.1:{}", self.port),
+                "server": format!("https://{}:{}", self.address, self.port),
                 "certificate-authority": self.certificate(),
             }}],
         });

@@ -9,6 +9,8 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use crate::aws::{REGION, SECRET};
 use crate::net::{dead_end, is_loopback};
 use crate::{Account, Daemon, Imds, Process, TestNode, scratch_dir};
@@ -171,6 +173,20 @@ impl Launcher {
         command.current_dir(home).env_clear().env("HOME", home).envs(&self.env);
         command.env("AWS_REGION", REGION).env("HTTPS_PROXY", dead_end());
         command
+    }
+
+    /// Its variables as a chart's `extraEnv`, for a pod on a real node. There `host` stands for
+    /// loopback. The pod keeps its own name, and listens where its kubelet can probe it.
+    pub(crate) fn extra_env(&self, host: &str) -> Vec<Value> {
+        if let Err(way_out) = self.check_confined() {
+            panic!("refusing to install lifeboat: {way_out}");
+        }
+        let variables = self
+            .env
+            .iter()
+            .filter(|(name, _)| ![BIND_ADDRESS, "NODE_NAME"].contains(&name.as_str()));
+        let moved = |value: &OsString| value.to_string_lossy().replace("127.0.0.1", host);
+        variables.map(|(name, value)| json!({"name": name, "value": moved(value)})).collect()
     }
 
     fn check_confined(&self) -> Result<(), String> {

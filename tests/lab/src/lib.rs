@@ -1,5 +1,6 @@
 //! A local Kubernetes control plane, simulated kubelets, IMDS and AWS, with which the tests
-//! and the demo run the real `lifeboat` binary. `docs/testing.md` has an example.
+//! and the demo run the real `lifeboat` binary. `docs/testing.md` has an example. With root it
+//! also boots real kubelets.
 //!
 //! The lab panics when it cannot do what it is asked, which is how a test fails.
 
@@ -23,6 +24,7 @@ mod pool;
 mod process;
 mod prometheus;
 mod proxy;
+mod real;
 mod receiver;
 mod served;
 mod tls;
@@ -50,6 +52,7 @@ pub use node::{NodeView, TestNode};
 pub use process::{Process, scratch_dir};
 pub use prometheus::{Page, Prometheus};
 pub use proxy::{ApiProxy, Canned};
+pub use real::{Machine, RealCluster};
 pub use receiver::{Dialect, Mishap, Post, Receiver, Socks, URL_SECRET};
 pub use tls::Https;
 pub use usage::Usage;

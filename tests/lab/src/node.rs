@@ -61,6 +61,10 @@ impl Lab {
         edit(&mut manifest);
         let stored = self.create(manifest).await;
         let name = stored["metadata"]["name"].as_str().expect("a name").to_owned();
+        self.node_named(name, instance)
+    }
+
+    pub(crate) fn node_named(&self, name: String, instance: &str) -> TestNode {
         TestNode { name, instance: instance.into(), api: Api::all(self.client.clone()) }
     }
 }
