@@ -55,7 +55,7 @@ pub fn classify(pod: &Pod, rules: &Rules, terms: &DrainTerms) -> Verdict {
     let own = rules.own_pod.as_ref().filter(|own| own.is(&pod.name));
     let (handling, understood) = Handling::of(pod, &rules.pod_rules, terms.kind);
     let asks_to_stop = pod.is_of("DaemonSet") && handling.last && terms.stops_daemons;
-    let (treatment, reason) = if own.is_some_and(|own| !own.leaves_last || terms.has_hook) {
+    let (treatment, reason) = if own.is_some_and(|own| !own.leaves_last || terms.keeps_own_pod) {
         (Treatment::Skip, Reason::OwnPod)
     } else if pod.mirror {
         (Treatment::Skip, Reason::Mirror)

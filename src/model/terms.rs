@@ -20,8 +20,8 @@ pub struct DrainTerms {
     pub spares: bool,
     /// The DaemonSet pods that ask for it are still to be stopped.
     pub stops_daemons: bool,
-    /// A hook waits for this process, which must therefore stay.
-    pub has_hook: bool,
+    /// This process has yet to complete a hook, or to say how the drain ended.
+    pub keeps_own_pod: bool,
     /// The node has been emptied, and is only watched for pods that land.
     pub is_emptied: bool,
     pub kubelet: Kubelet,

@@ -61,6 +61,8 @@ pub struct Notification {
     pub report: Option<Report>,
     /// What became of each pod in all of the case's drains, casualties first.
     pub outcomes: Vec<PodOutcome>,
+    /// An earlier process began the drain, and what it saw is not among them.
+    pub is_partial: bool,
     pub uncounted: Uncounted,
     pub cluster: String,
     pub node_created: Option<Timestamp>,
@@ -92,6 +94,7 @@ impl Notification {
             pods: Vec::new(),
             report: None,
             outcomes: Vec::new(),
+            is_partial: false,
             uncounted: Uncounted::default(),
             cluster: String::new(),
             node_created: None,

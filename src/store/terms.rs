@@ -87,7 +87,7 @@ impl CaseDecision {
         DrainTerms {
             kind: Some(self.lead.kind),
             stops_daemons: self.strength() > Strength::Advisory,
-            has_hook: self.waiting_hooks().next().is_some(),
+            keeps_own_pod: self.waiting_hooks().next().is_some(),
             is_emptied: false,
             urgent: self.strength() == Strength::Urgent,
             deadline: self.deadline,

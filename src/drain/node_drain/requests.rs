@@ -74,7 +74,7 @@ impl NodeDrain {
             pdb: pdb.and_then(|key| Some((key.clone(), pdbs.enter(key)?))),
         };
         let tracked = self.pods.get_mut(&uid)?;
-        (tracked.stage, tracked.asked_at) = (Stage::Asked, Some(now));
+        (tracked.stage, tracked.asked_at, tracked.is_uncounted) = (Stage::Asked, Some(now), false);
         tracked.attempt = Some(Attempt { time: now, method });
         tracked.cut_at = shortened.map(|grace| now.plus(Duration::from_secs(grace.into())));
         Some(request)
@@ -159,10 +159,6 @@ impl NodeDrain {
                 Reply::Held { retry_after, .. } => tracked.retry_later(retry_after, now),
                 _ => tracked.cut_at = pod.gone_by.map(|end| end.minus(cut)),
             }
-            return;
-        }
-        // After an eviction that did nothing, the watch may count the next before its reply comes.
-        if (tracked.stage, *method) == (Stage::Leaving, Method::Evict) {
             return;
         }
         tracked.stage = Stage::Staying;

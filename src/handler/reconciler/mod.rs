@@ -351,7 +351,10 @@ impl NodeReconciler {
         let terms = self.decision.as_ref().filter(has_drain).map(|decision| {
             let terms = decision.terms(node, options.drain.late_after, now);
             let stops_daemons = terms.stops_daemons && !self.has_stopped_daemons;
-            DrainTerms { stops_daemons, is_emptied, ..terms }
+            let is_recorded = is_emptied && self.is_written(now);
+            let keeps_own_pod =
+                terms.keeps_own_pod || (decision.strength() > Strength::Advisory && !is_recorded);
+            DrainTerms { stops_daemons, is_emptied, keeps_own_pod, ..terms }
         });
         let earlier = std::mem::replace(&mut self.drain, terms);
         // Only a drain that has just finished has said whether it told any pod.

@@ -140,6 +140,9 @@ fn pods(notification: &Notification, most: usize) -> Vec<String> {
     tally += &format!(" in {}", span(report.elapsed.try_into().unwrap_or(SignedDuration::MAX)));
     if report.left.is_empty() {
         return vec![match notification.outcome {
+            _ if notification.is_partial && report.listed => {
+                format!("Pods since Lifeboat restarted: {tally}")
+            }
             Outcome::Drained if notification.casualties().next().is_none() => {
                 format!("Every pod got out: {tally}")
             }

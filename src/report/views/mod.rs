@@ -166,6 +166,7 @@ impl CaseView {
                 // An earlier process has told of all that came before the recorded phase.
                 self.told.extend(told.moments);
                 self.told_of_action.extend(told.moments);
+                self.latest.is_partial = *phase >= RecordedPhase::Draining;
                 self.has_inherited_end = outcome == Outcome::Drained;
                 (outcome, NOTHING)
             }

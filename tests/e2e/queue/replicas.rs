@@ -121,7 +121,7 @@ async fn a_leader_that_cannot_renew_its_lease_stops_acting() {
 }
 
 #[tokio::test]
-async fn a_leader_whose_own_node_is_doomed_leaves_last_and_its_successor_completes_the_hook() {
+async fn a_leader_whose_own_node_is_doomed_leaves_last_and_its_hook_is_completed_once() {
     let fleet = Fleet::with_leases().await;
     let node = fleet.slow("web").await;
     fleet.lab.pod("one").on(&node).grace(600).lingers().create().await;
