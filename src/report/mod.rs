@@ -74,7 +74,19 @@ impl Reporter {
 
     /// Gives what is still unsent a short time to get out.
     pub async fn flush(&self) {
+        let last_words = self.views.lock().last_words(Clock::System.now());
+        last_words.into_iter().for_each(|notification| self.tell(notification));
         tokio::join!(self.events.flush(), self.notifier.flush());
+    }
+
+    fn tell(&self, mut notification: Notification) {
+        notification.cluster.clone_from(&self.cluster);
+        if notification.is_record {
+            record::log(&notification, self.log.dry_run);
+        }
+        self.events.tell(&notification);
+        self.metrics.tell(&notification);
+        self.notifier.tell(notification);
     }
 
     /// Start-up is over, so the readiness probe may pass.
@@ -102,13 +114,6 @@ impl Listener for Reporter {
         self.metrics.hear(subject, progress, view, now);
         let notifications = views.hear(subject, progress, now);
         self.events.hear(subject, progress, &notifications);
-        for mut notification in notifications {
-            notification.cluster.clone_from(&self.cluster);
-            if notification.is_record {
-                record::log(&notification, self.log.dry_run);
-            }
-            self.metrics.tell(&notification);
-            self.notifier.tell(notification);
-        }
+        notifications.into_iter().for_each(|notification| self.tell(notification));
     }
 }

@@ -44,7 +44,7 @@ async fn stop(lifeboat: &Daemon) {
 }
 
 /// Each pod's name and outcome.
-fn fates(outcomes: &Value) -> Vec<String> {
+pub fn fates(outcomes: &Value) -> Vec<String> {
     let word = |it: &Value, key: &str| it[key].as_str().unwrap().to_owned();
     let all = outcomes.as_array().unwrap().iter();
     all.map(|it| format!("{} {}", word(it, "name"), word(it, "outcome"))).collect()
@@ -153,17 +153,18 @@ async fn a_job_that_is_waited_for_pages_nobody() {
 
 #[tokio::test]
 async fn a_page_is_followed_by_how_it_ended() {
-    let check = async |deletes_node: bool, expected: [&str; 3]| {
+    let check = async |shuts_down: bool, expected: [&str; 3]| {
         let (scene, pager) = (Scene::new().await, Receiver::start(Dialect::CloudEvents));
         let budget = scene.held_pod("held").await;
         let launcher = with_settings(scene.lifeboat(), &target("cloudevents", &pager, PAGES));
         let launcher = launcher.enable(&["ENABLE_ASG_LIFECYCLE_DRAINING"]);
+        let launcher = launcher.env("SHUTDOWN_GRACE_PERIOD", "1s");
         let lifeboat = launcher.env("NODE_TERMINATION_GRACE_PERIOD", "2").start().await;
         scene.imds.target_state("Terminated");
 
         assert_eq!(pager.received(1).await[0].json()["data"]["outcome"], "late");
-        if deletes_node {
-            scene.node.delete().await;
+        if shuts_down {
+            lifeboat.signal("TERM");
         } else {
             scene.lab.delete(&budget).await;
         }
@@ -174,23 +175,8 @@ async fn a_page_is_followed_by_how_it_ended() {
     };
     tokio::join!(
         check(false, ["finished", "drained", "held evicted"]),
-        check(true, ["failed", "incomplete", "held left"]),
+        check(true, ["failed", "late", "held left"]),
     );
-}
-
-#[tokio::test]
-async fn a_node_that_is_deleted_before_any_report_still_gets_its_record() {
-    let scene = Scene::new().await;
-    tokio::join!(scene.held_pod("held"), scene.pod("web").create());
-    let lifeboat = scene.lifeboat().start().await;
-    scene.distant_spot_notice();
-    scene.left_with(&["held"]).await;
-    scene.node.delete().await;
-
-    let line = lifeboat.logged(RECORD).await;
-    let pods = serde_json::from_str(&line.field("pods")).unwrap();
-    assert_eq!(fates(&pods), ["held left", "web evicted"]);
-    assert_eq!([line.field("outcome"), line.field("casualties")], ["incomplete", "1"]);
 }
 
 #[tokio::test]

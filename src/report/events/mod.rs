@@ -99,6 +99,12 @@ impl Events {
         wanted.for_each(|draft| self.add(draft));
     }
 
+    pub fn tell(&self, Notification { node_name, uncounted, .. }: &Notification) {
+        for casualty in uncounted.casualties.iter().filter(|_| !self.dry_run) {
+            self.add(wording::on_workload(node_name, casualty));
+        }
+    }
+
     /// Writes what is waiting, without pacing, for as long as an exit can be put off.
     pub async fn flush(&self) {
         if !self.state.lock().started {

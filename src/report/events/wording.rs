@@ -87,13 +87,11 @@ pub fn drafts(
             let uid = subject.node.map(|node| node.uid.clone()).unwrap_or_default();
             Draft { object: Object::Node { name: name.into(), uid, machine }, reason, message }
         });
-    let casualties = notifications.iter().flat_map(|it| &it.uncounted.casualties);
-    let on_workloads = casualties.map(|casualty| on_workload(name, casualty));
-    on_node.chain(on_pods(name, progress)).chain(on_workloads).collect()
+    on_node.chain(on_pods(name, progress)).collect()
 }
 
 /// On the pod's controller, since the pod itself will soon be gone.
-fn on_workload(node: &str, casualty: &PodOutcome) -> Draft {
+pub fn on_workload(node: &str, casualty: &PodOutcome) -> Draft {
     let PodOutcome { pod, uid, owner, .. } = casualty.clone();
     let fate = clip(&fate(casualty), LONGEST_FATE);
     let message = format!("Pod {} on interrupted node {node} {fate}", pod.name);

@@ -117,6 +117,18 @@ impl CaseViews {
         }
         notifications
     }
+
+    /// The process stops. In node mode its machine may be going too, with a late drain unrecorded.
+    pub fn last_words(&mut self, now: Timestamp) -> Vec<Notification> {
+        let is_unrecorded = |view: &&mut CaseView| {
+            let Notification { event, outcome, .. } = &view.latest;
+            (event.source, *outcome) == (Channel::Imds, Outcome::Late)
+                && event.kind.strength() > Strength::Advisory
+                && !view.recorded.contains(&event.kind)
+        };
+        let views = self.by_node.values_mut().filter(is_unrecorded);
+        views.flat_map(|view| view.tell(FAILED, now)).collect()
+    }
 }
 
 impl CaseView {

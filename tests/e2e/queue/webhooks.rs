@@ -5,6 +5,7 @@ use lab::{Dialect, Instance, Receiver, eventually, secs};
 use serde_json::json;
 
 use super::Fleet;
+use crate::outcomes::fates;
 use crate::webhooks::{target, types, with_settings};
 
 #[tokio::test]
@@ -105,4 +106,21 @@ async fn a_page_is_followed_by_the_record_when_the_hook_expires() {
     assert_eq!(end["outcome"], "incomplete");
     assert!(end["record"] == true && end["outcomes"][0]["casualty"] == true, "{end}");
     assert_eq!(lifeboat.logged("interruption record").await.field("group"), "batch");
+}
+
+#[tokio::test]
+async fn a_node_that_is_deleted_during_its_drain_still_gets_its_record() {
+    let (fleet, pager) = (Fleet::new().await, Receiver::start(Dialect::CloudEvents));
+    let (node, _) = tokio::join!(fleet.busy("db"), fleet.hold("db"));
+    fleet.lab.pod("web").on(&node).create().await;
+    let settings = target("cloudevents", &pager, "phases = ['failed']");
+    let lifeboat = with_settings(fleet.lifeboat(), &settings).start().await;
+    fleet.aws.send(spot(&node.instance));
+    tokio::join!(fleet.held("db"), fleet.kubelet().gone("web"));
+    node.delete().await;
+
+    let end = pager.received(1).await[0].json()["data"].clone();
+    assert_eq!(fates(&end["outcomes"]), ["db left", "web evicted"]);
+    let line = lifeboat.logged("interruption record").await;
+    assert_eq!([line.field("outcome"), line.field("casualties")], ["incomplete", "1"]);
 }
