@@ -82,7 +82,7 @@ fn dashboard_queries() -> Vec<String> {
 #[tokio::test]
 async fn prometheus_scrapes_both_modes_and_answers_every_shipped_query() {
     let (scene, lab, aws) = (Scene::new().await, Lab::exclusive().await, Aws::start());
-    scene.pod("free").create().await;
+    scene.pod("free").grace(2).create().await;
     scene.pod("held").grace(2).create().await;
     scene.lab.hold("held").await;
     let worker = lab.node_of(&aws.add(Instance::default()), "worker", |_| {}).await;

@@ -61,11 +61,12 @@ async fn every_channel_names_the_same_casualties() {
     scene.lab.grant(&scene.account, EVENT_RIGHTS).await;
     let (budget, job, ..) = tokio::join!(
         scene.held_pod("held"),
-        scene.pod("job").owned_by("Job").create(),
-        scene.pod("bare").unmanaged().create(),
+        // With the usual grace, the notice would begin at their last call.
+        scene.pod("job").grace(5).owned_by("Job").create(),
+        scene.pod("bare").grace(5).unmanaged().create(),
         scene.pod("kept").annotation(RULE, "skip").create(),
         scene.pod("agent").owned_by("DaemonSet").create(),
-        scene.pod("web").create(),
+        scene.pod("web").grace(5).create(),
     );
     let [pager, chat, machine] =
         [Dialect::Slack, Dialect::Slack, Dialect::CloudEvents].map(Receiver::start);
