@@ -138,11 +138,9 @@ mod tests {
         use {Reason::*, Treatment::*};
         let pod = || Pod::example("web");
         let daemon = || Pod {
-            controller: Some(Owner {
-                kind: "DaemonSet".into(),
-                name: "d".into(),
-                ..Owner::default()
-            }),
+            controller: Some(
+                Owner { kind: "DaemonSet".into(), name: "d".into(), ..Owner::default() }.into(),
+            ),
             ..pod()
         };
         let scratch = || Pod { has_empty_dir: true, ..pod() };

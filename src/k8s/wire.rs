@@ -301,11 +301,8 @@ impl Wire for Pod {
             node: spec.node_name,
             labels: meta.labels.into_iter().collect(),
             controller: controller.map(
-                |OwnerReference { kind, name, api_version, uid, .. }| Owner {
-                    kind,
-                    name,
-                    api_version,
-                    uid,
+                |OwnerReference { kind, name, api_version, uid, .. }| {
+                    Owner { kind, name, api_version, uid }.into()
                 },
             ),
             mirror: meta.annotations.0.contains_key("kubernetes.io/config.mirror"),

@@ -135,7 +135,7 @@ pub struct Report {
     /// The pods that should have left, and have not.
     pub left: Vec<(PodName, PendingReason)>,
     /// Every pod that the drain has seen, by name. Until the drain ends, some may yet change.
-    pub pods: Vec<PodOutcome>,
+    pub pods: Vec<Arc<PodOutcome>>,
     /// Some pod may carry a [`super::PodNotice`].
     pub has_told: bool,
     /// False while the node's pods could not be listed.

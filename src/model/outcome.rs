@@ -1,5 +1,6 @@
 //! What became of each pod. Every post, Event, metric, log line and command reads this.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -37,7 +38,7 @@ pub enum OutcomeKind {
 pub struct PodOutcome {
     pub pod: PodName,
     pub uid: String,
-    pub owner: Option<Owner>,
+    pub owner: Option<Arc<Owner>>,
     pub kind: OutcomeKind,
     pub reason: String,
     /// The names of the budgets that select it, with commas.

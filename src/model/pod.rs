@@ -1,6 +1,7 @@
 //! The parts of a pod that a drain needs.
 
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -28,7 +29,7 @@ pub struct Pod {
     pub labels: Labels,
     /// A value that no selector could name is replaced by `…`.
     pub annotations: Labels,
-    pub controller: Option<Owner>,
+    pub controller: Option<Arc<Owner>>,
     pub mirror: bool,
     pub phase: PodPhase,
     pub ready: bool,
@@ -117,11 +118,11 @@ impl Pod {
             version: 1,
             node: "node".into(),
             labels: [("app", app)].into_iter().collect(),
-            controller: Some(Owner {
+            controller: Some(Arc::new(Owner {
                 kind: "ReplicaSet".into(),
                 name: app.into(),
                 ..Owner::default()
-            }),
+            })),
             ready: true,
             grace: 30,
             ..Self::default()

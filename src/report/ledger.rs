@@ -1,6 +1,7 @@
 //! One outcome for each pod of a case, however many drains and reports the case has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -12,7 +13,8 @@ use crate::util::clock::Saturating;
 
 #[derive(Debug, Default)]
 pub struct Ledger {
-    by_uid: BTreeMap<String, Entry>,
+    /// In order of UID.
+    entries: Vec<Entry>,
     /// Some drain has listed the node's pods, and none has landed since.
     is_listed: bool,
     /// An outcome has changed since the last record.
@@ -23,7 +25,8 @@ pub struct Ledger {
 
 #[derive(Debug)]
 struct Entry {
-    outcome: PodOutcome,
+    /// Shared with the drain and its reports, since a storm has ten thousand.
+    outcome: Arc<PodOutcome>,
     /// It is pieced together from a drain's news, in case the Node goes before the next report.
     is_inferred: bool,
     is_irreplaceable: bool,
@@ -36,7 +39,7 @@ struct Entry {
 #[derive(Clone, Debug, Default)]
 pub struct Uncounted {
     pub outcomes: Vec<OutcomeKind>,
-    pub casualties: Vec<PodOutcome>,
+    pub casualties: Vec<Arc<PodOutcome>>,
 }
 
 impl Ledger {
@@ -46,17 +49,16 @@ impl Ledger {
                 self.is_listed = true;
                 self.close_absent(&pods.iter().map(|(pod, _)| pod.uid.as_str()).collect(), now);
                 for (pod, verdict) in pods {
-                    let first = || Entry::first(pod, *verdict, is_doomed, now);
-                    self.has_news |= !self.by_uid.contains_key(&pod.uid);
-                    self.by_uid.entry(pod.uid.clone()).or_insert_with(first);
+                    self.find_or_add(&pod.uid, || Entry::first(pod, *verdict, is_doomed, now));
                 }
+                self.entries.shrink_to_fit();
             }
             Update::Evicted(pod) => self.stop(pod, OutcomeKind::Evicted, now),
             Update::Deleted(pod, _) => self.stop(&pod.name, OutcomeKind::DeletedPastBudget, now),
             Update::Resumed(_) => self.is_listed = false,
             Update::Held(pod, hold) => {
                 if let Some(entry) = self.remaining(pod) {
-                    entry.outcome.reason = hold.to_string();
+                    Arc::make_mut(&mut entry.outcome).reason = hold.to_string();
                 }
             }
             _ => update.report().into_iter().for_each(|report| self.merge(report, now)),
@@ -66,17 +68,22 @@ impl Ledger {
         }
     }
 
+    fn find_or_add(&mut self, uid: &str, new: impl FnOnce() -> Entry) -> usize {
+        self.entries.binary_search_by_key(&uid, |it| &it.outcome.uid).unwrap_or_else(|index| {
+            self.entries.insert(index, new());
+            self.has_news = true;
+            index
+        })
+    }
+
     fn merge(&mut self, report: &Report, now: Timestamp) {
         if report.listed {
             self.is_listed = true;
             self.close_absent(&report.pods.iter().map(|it| it.uid.as_str()).collect(), now);
         }
         for outcome in &report.pods {
-            self.has_news |= !self.by_uid.contains_key(&outcome.uid);
-            let entry = self
-                .by_uid
-                .entry(outcome.uid.clone())
-                .or_insert_with(|| Entry::new(outcome.clone()));
+            let index = self.find_or_add(&outcome.uid, || Entry::new(outcome.clone()));
+            let entry = &mut self.entries[index];
             // A later drain may find the pod terminating or ended, and not know who stopped it.
             let stands = match entry.outcome.kind {
                 OutcomeKind::DeletedPastBudget | OutcomeKind::CutShort => true,
@@ -93,8 +100,9 @@ impl Ledger {
 
     /// A pod that one drain left, and that the next does not find, went between the two.
     fn close_absent(&mut self, present: &BTreeSet<&str>, now: Timestamp) {
-        for Entry { outcome, .. } in self.by_uid.values_mut() {
+        for Entry { outcome, .. } in &mut self.entries {
             if outcome.kind == OutcomeKind::Left && !present.contains(outcome.uid.as_str()) {
+                let outcome = Arc::make_mut(outcome);
                 (outcome.kind, outcome.is_casualty) = (OutcomeKind::Finished, false);
                 (outcome.reason, outcome.time) = ("it went while no drain was open".into(), now);
                 self.has_news = true;
@@ -103,7 +111,7 @@ impl Ledger {
     }
 
     fn remaining(&mut self, pod: &PodName) -> Option<&mut Entry> {
-        let mut entries = self.by_uid.values_mut();
+        let mut entries = self.entries.iter_mut();
         entries.find(|it| it.outcome.kind == OutcomeKind::Left && it.outcome.pod == *pod)
     }
 
@@ -117,6 +125,7 @@ impl Ledger {
             _ => (kind, "deleted at last call"),
         };
         let Entry { outcome, started, is_inferred, .. } = entry;
+        let outcome = Arc::make_mut(outcome);
         (outcome.kind, outcome.reason, outcome.time) = (kind, reason.into(), now);
         outcome.run_time = started.map(|start| start.left_until(now)).or(outcome.run_time);
         (outcome.is_casualty, *is_inferred) = (kind != OutcomeKind::Evicted, true);
@@ -125,8 +134,9 @@ impl Ledger {
 
     /// The Node is gone, and with it every pod that was still waiting.
     pub fn lose_remaining(&mut self, now: Timestamp) {
-        for Entry { outcome, started, .. } in self.by_uid.values_mut() {
+        for Entry { outcome, started, .. } in &mut self.entries {
             if outcome.kind == OutcomeKind::Left {
+                let outcome = Arc::make_mut(outcome);
                 (outcome.is_casualty, outcome.time) = (true, now);
                 outcome.run_time = started.map(|start| start.left_until(now)).or(outcome.run_time);
                 self.has_news = true;
@@ -136,9 +146,10 @@ impl Ledger {
 
     /// The machine stays, so a pod that is still on it has lost nothing.
     pub fn spare_remaining(&mut self) {
-        for Entry { outcome, .. } in self.by_uid.values_mut() {
-            outcome.is_casualty &=
-                !matches!(outcome.kind, OutcomeKind::Left | OutcomeKind::Skipped);
+        for Entry { outcome, .. } in &mut self.entries {
+            if matches!(outcome.kind, OutcomeKind::Left | OutcomeKind::Skipped) {
+                Arc::make_mut(outcome).is_casualty = false;
+            }
         }
     }
 
@@ -149,7 +160,7 @@ impl Ledger {
             OutcomeKind::Skipped | OutcomeKind::Finished => true,
             _ => !entry.is_inferred,
         };
-        self.is_listed && self.by_uid.values().all(is_done)
+        self.is_listed && self.entries.iter().all(is_done)
     }
 
     /// How many of the pods that this report leaves were left by no earlier drain.
@@ -158,20 +169,20 @@ impl Ledger {
     }
 
     /// Casualties first, so that a list that is cut short keeps them.
-    pub fn outcomes(&self) -> Vec<PodOutcome> {
-        let mut all: Vec<_> = self.by_uid.values().map(|entry| entry.outcome.clone()).collect();
+    pub fn outcomes(&self) -> Vec<Arc<PodOutcome>> {
+        let mut all: Vec<_> = self.entries.iter().map(|entry| entry.outcome.clone()).collect();
         all.sort_by(|a, b| (!a.is_casualty, &a.pod).cmp(&(!b.is_casualty, &b.pod)));
         all
     }
 
     pub fn has_uncounted_casualty(&self) -> bool {
-        self.by_uid.values().any(|it| it.outcome.is_casualty && !it.is_counted_as_casualty)
+        self.entries.iter().any(|it| it.outcome.is_casualty && !it.is_counted_as_casualty)
     }
 
     /// Gives each pod once. One that remains may yet leave, unless the drain `has_ended`.
     pub fn take_uncounted(&mut self, has_ended: bool) -> Uncounted {
         let mut uncounted = Uncounted::default();
-        for entry in self.by_uid.values_mut() {
+        for entry in &mut self.entries {
             let outcome = &entry.outcome;
             if outcome.kind == OutcomeKind::Left && !(has_ended && outcome.is_casualty) {
                 continue;
@@ -188,7 +199,7 @@ impl Ledger {
 }
 
 impl Entry {
-    fn new(outcome: PodOutcome) -> Self {
+    fn new(outcome: Arc<PodOutcome>) -> Self {
         Self {
             outcome,
             is_inferred: false,
@@ -223,7 +234,7 @@ impl Entry {
             is_inferred: true,
             is_irreplaceable: pod.is_irreplaceable(),
             started: pod.started,
-            ..Self::new(outcome)
+            ..Self::new(outcome.into())
         }
     }
 }

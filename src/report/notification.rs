@@ -1,6 +1,7 @@
 //! What is said about a case at one moment, to any receiver.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -60,7 +61,7 @@ pub struct Notification {
     /// The drain's latest report, if it has made one.
     pub report: Option<Report>,
     /// What became of each pod in all of the case's drains, casualties first.
-    pub outcomes: Vec<PodOutcome>,
+    pub outcomes: Vec<Arc<PodOutcome>>,
     /// An earlier process began the drain, and what it saw is not among them.
     pub is_partial: bool,
     pub uncounted: Uncounted,
@@ -105,8 +106,12 @@ impl Notification {
         }
     }
 
+    pub fn each_pod(&self) -> impl Iterator<Item = &PodOutcome> {
+        self.outcomes.iter().map(Arc::as_ref)
+    }
+
     pub fn casualties(&self) -> impl Iterator<Item = &PodOutcome> {
-        self.outcomes.iter().filter(|it| it.is_casualty)
+        self.each_pod().filter(|it| it.is_casualty)
     }
 
     pub fn node_age(&self) -> Option<Duration> {

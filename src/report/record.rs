@@ -27,7 +27,7 @@ pub fn outcomes(notification: &Notification, most: usize) -> Value {
             "runSeconds": it.run_time.map(|span| span.as_secs()),
         })
     };
-    notification.outcomes.iter().take(most).map(one).collect()
+    notification.each_pod().take(most).map(one).collect()
 }
 
 pub fn log(notification: &Notification, dry_run: bool) {

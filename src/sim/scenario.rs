@@ -107,7 +107,7 @@ fn random_pod(id: usize, node: &str) -> Pod {
     let pod = Pod { grace: pick(&[1, 10, 30, 300]), ..pod };
     let daemon_set = Owner { kind: "DaemonSet".into(), name: "agent".into(), ..Owner::default() };
     match fastrand::u8(..14) {
-        0 => Pod { controller: Some(daemon_set), ..pod },
+        0 => Pod { controller: Some(daemon_set.into()), ..pod },
         1 => Pod { mirror: true, ..pod },
         2 => Pod { priority: 2_000_000_000, ..pod },
         3 => Pod { has_empty_dir: true, has_local_data: true, ..pod },

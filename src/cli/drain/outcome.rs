@@ -106,7 +106,7 @@ impl NodeOutcome {
                 && report.left.contains(&(it.pod.clone(), PendingReason::Terminating))
         };
         let fate = |it: &PodOutcome| Fate::new(it, it.is_casualty && !is_on_its_way(it));
-        self.pods = report.pods.iter().map(fate).collect();
+        self.pods = report.pods.iter().map(|it| fate(it)).collect();
         self.casualties = self.pods.iter().filter(|pod| pod.casualty).count();
     }
 

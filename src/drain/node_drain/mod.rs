@@ -47,12 +47,13 @@ pub struct NodeDrain {
     viewing: Option<Timestamp>,
     /// The view holds everything that happened before this.
     viewed: Timestamp,
-    pods: BTreeMap<String, Tracked>,
+    /// Boxed, because a map keeps room for eleven even when it is empty.
+    pods: BTreeMap<String, Box<Tracked>>,
     /// Those that have gone, until their last reply has come.
-    departed: BTreeMap<String, Tracked>,
-    outcomes: Vec<PodOutcome>,
+    departed: BTreeMap<String, Box<Tracked>>,
+    outcomes: Vec<Arc<PodOutcome>>,
     /// UIDs that a lagging list or watch must not bring back.
-    gone: HashSet<String>,
+    gone: HashSet<Box<str>>,
     /// How many of each workload's first pods have left and are yet to be replaced here.
     displaced: BTreeMap<Workload, i32>,
     evicted: usize,
@@ -108,18 +109,22 @@ impl NodeDrain {
         }
     }
 
+    fn tracked(&self) -> impl Iterator<Item = &Tracked> {
+        self.pods.values().map(Box::as_ref)
+    }
+
     /// Merges a list, which may be older or newer than what the watch has brought.
     pub fn list(&mut self, mut pods: Vec<Pod>, version: Version, pdbs: &PdbTracker) {
         let present: HashSet<&str> = pods.iter().map(|pod| pod.uid.as_str()).collect();
         let is_gone = |it: &&Tracked| !present.contains(&*it.pod.uid) && it.pod.version <= version;
-        let gone: Vec<_> = self.pods.values().filter(is_gone).map(|it| it.pod.clone()).collect();
+        let gone: Vec<_> = self.tracked().filter(is_gone).map(|it| it.pod.clone()).collect();
         gone.iter().for_each(|pod| self.remove(&pod.uid));
         // A pod's leaving comes before its replacement's landing.
         pods.sort_by_key(|pod| pod.gone_by.is_none());
         pods.into_iter().for_each(|pod| self.track(pod, pdbs));
         if self.listed.is_none() && self.ending != Ending::Finished {
             let mut pods: Vec<_> =
-                self.pods.values().map(|tracked| (tracked.pod.clone(), tracked.verdict)).collect();
+                self.tracked().map(|tracked| (tracked.pod.clone(), tracked.verdict)).collect();
             pods.sort_by(|a, b| a.0.name.cmp(&b.0.name));
             self.news.push(Update::Began(pods));
         }
@@ -148,7 +153,7 @@ impl NodeDrain {
 
     fn track(&mut self, pod: Pod, pdbs: &PdbTracker) {
         let known = self.pods.get(&pod.uid).map(|known| (known.pod.version, known.origin));
-        if self.gone.contains(&pod.uid)
+        if self.gone.contains(&*pod.uid)
             || (known.is_none() && !self.options.rules.only.selects(&pod.labels))
             || known.is_some_and(|(version, _)| version >= pod.version)
         {
@@ -165,7 +170,7 @@ impl NodeDrain {
             }
             (known.pod, known.verdict) = (Arc::new(pod), verdict);
         } else {
-            self.pods.insert(uid.clone(), Tracked::new(pod, verdict, origin, budgets));
+            self.pods.insert(uid.clone(), Tracked::new(pod, verdict, origin, budgets).into());
         }
         if is_stopping {
             self.make_room(&uid);

@@ -49,7 +49,7 @@ impl NodeDrain {
 
     fn next_notice(&self, now: Timestamp) -> Option<(&Tracked, PodNotice)> {
         let front = self.listed.map(|_| self.front(now))?;
-        self.pods.values().find_map(|it| Some((it, self.notice_for(it, front, now)?)))
+        self.tracked().find_map(|it| Some((it, self.notice_for(it, front, now)?)))
     }
 
     /// Until when the drain should stay open for notices that are still to be sent.
@@ -67,7 +67,8 @@ impl NodeDrain {
     }
 
     pub(super) fn told(&mut self, request: &Request, reply: &Reply, now: Timestamp) {
-        let Some(Tracked { telling, .. }) = self.pods.get_mut(&request.pod.uid) else { return };
+        let Some(tracked) = self.pods.get_mut(&request.pod.uid) else { return };
+        let telling = &mut tracked.telling;
         telling.is_in_flight = false;
         if let Reply::Held { hold: Hold::Unavailable(_), retry_after } = reply {
             telling.sent = None;

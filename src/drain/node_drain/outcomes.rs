@@ -1,5 +1,7 @@
 //! What has become of each pod, and why those that should have gone have not.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::tracked::{Before, Stage, Tracked};
@@ -12,7 +14,7 @@ impl NodeDrain {
     /// After one that `is_last`, nothing more will be done in time.
     pub fn report(&self, pdbs: &PdbTracker, is_last: bool, now: Timestamp) -> Report {
         let (mut left, mut pods) = (Vec::new(), self.outcomes.clone());
-        for tracked in self.pods.values() {
+        for tracked in self.tracked() {
             let why = self.pending(tracked, pdbs, now);
             pods.push(self.outcome(tracked, why.as_ref(), is_last, now));
             left.extend(why.map(|why| (tracked.pod.name.clone(), why)));
@@ -20,7 +22,7 @@ impl NodeDrain {
         pods.extend(self.departed.values().map(|it| self.outcome(it, None, is_last, now)));
         left.sort_by(|a, b| a.0.cmp(&b.0));
         pods.sort_by(|a, b| a.pod.cmp(&b.pod));
-        let using = || self.pods.values().filter(|it| !has_stopped(it)).map(|it| &it.pod);
+        let using = || self.tracked().filter(|it| !has_stopped(it)).map(|it| &it.pod);
         Report {
             elapsed: self.started.left_until(now),
             evicted: self.evicted,
@@ -62,7 +64,7 @@ impl NodeDrain {
         pending: Option<&PendingReason>,
         is_last: bool,
         now: Timestamp,
-    ) -> PodOutcome {
+    ) -> Arc<PodOutcome> {
         let pod = &it.pod;
         let is_stopped =
             it.ended_at.is_some() || pod.gone_by.is_some() || it.stage == Stage::Leaving;
@@ -101,7 +103,7 @@ impl NodeDrain {
         let told = attempt.filter(|_| kind != OutcomeKind::Finished).map(|it| it.time);
         let time = told.or(it.ended_at).unwrap_or(now);
         let names = it.budgets.iter().filter_map(|key| Some(key.split_once('/')?.1));
-        PodOutcome {
+        Arc::new(PodOutcome {
             pod: pod.name.clone(),
             uid: pod.uid.clone(),
             owner: pod.controller.clone(),
@@ -111,7 +113,7 @@ impl NodeDrain {
             time,
             run_time: pod.started.map(|start| start.left_until(time)),
             is_casualty,
-        }
+        })
     }
 
     fn is_lost(&self, it: &Tracked, why: &PendingReason, is_last: bool) -> bool {

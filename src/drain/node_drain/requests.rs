@@ -46,7 +46,7 @@ impl NodeDrain {
         }
         let front = self.front(now);
         let is_candidate = |it: &&Tracked| it.needs_request() && self.is_awaited(it, now);
-        let mut candidates: Vec<_> = self.pods.values().filter(is_candidate).collect();
+        let mut candidates: Vec<_> = self.tracked().filter(is_candidate).collect();
         // A budget's operator may act on each attempt, so its pods take turns.
         candidates.sort_by_key(|tracked| tracked.asked_at);
         let due =
@@ -85,7 +85,7 @@ impl NodeDrain {
             let (_, grace) = self.cut(it, now).filter(|(time, _)| now >= *time)?;
             Some((it.pod.clone(), Some(grace)))
         };
-        let (pod, grace) = self.pods.values().find_map(due)?;
+        let (pod, grace) = self.tracked().find_map(due)?;
         self.pods.get_mut(&pod.uid)?.is_being_cut = true;
         let (method, patience) = (Method::Shorten, Some(LEAST_PATIENCE));
         Some(Request { drain: self.id, pod, method, grace, patience, pdb: None })

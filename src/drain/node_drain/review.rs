@@ -39,15 +39,15 @@ impl NodeDrain {
                 let is_due = it.verdict.treatment == Treatment::Evict && self.is_awaited(it, now);
                 is_protected(it) || (is_due && it.verdict.reason != Reason::OwnPod)
             };
-            let Some(landed) = self.pods.values().find(has_landed) else { return review };
+            let Some(landed) = self.tracked().find(has_landed) else { return review };
             review.updates.push(Update::Resumed(landed.pod.name.clone()));
             self.ending = Ending::NotEmpty;
         }
         let settled = self.listed.is_some()
             && !in_flight
-            && !self.pods.values().any(|tracked| self.is_awaited(tracked, now))
+            && !self.tracked().any(|tracked| self.is_awaited(tracked, now))
             && self.tells_until(now).is_none();
-        let protected = self.pods.values().any(is_protected);
+        let protected = self.tracked().any(is_protected);
         if settled && protected && !std::mem::replace(&mut self.reported_stalled, true) {
             review.updates.push(Update::Stalled(self.report(pdbs, false, now)));
         }
@@ -64,8 +64,7 @@ impl NodeDrain {
                 return review;
             }
         }
-        let is_in_doubt =
-            self.pods.values().any(|it| doubted_at(it).is_some_and(|time| now >= time));
+        let is_in_doubt = self.tracked().any(|it| doubted_at(it).is_some_and(|time| now >= time));
         if self.viewing.is_none() && (is_in_doubt || self.ending == Ending::Confirming) {
             (self.viewing, review.wants_fresh_view) = (Some(now), true);
         }
@@ -130,7 +129,7 @@ impl NodeDrain {
 
     /// The next moment at which time alone changes something.
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
-        let of_pods = self.pods.values().flat_map(|it| {
+        let of_pods = self.tracked().flat_map(|it| {
             let times = if it.needs_request() {
                 let waits = it.wave() > Wave::Ordinary || it.is_finishing();
                 [Some(it.retry_at), self.last_call(it, now), self.overlap(it).filter(|_| waits)]

@@ -27,7 +27,7 @@ pub struct Front {
 
 impl NodeDrain {
     pub(super) fn front(&self, now: Timestamp) -> Front {
-        let awaited = || self.pods.values().filter(|tracked| self.is_awaited(tracked, now));
+        let awaited = || self.tracked().filter(|tracked| self.is_awaited(tracked, now));
         let unheld = awaited().filter(|it| gives_way_at(it).is_none_or(|time| now < time));
         Front {
             of_all: awaited().map(Tracked::wave).min(),

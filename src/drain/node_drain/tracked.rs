@@ -10,7 +10,7 @@ use super::Method;
 use super::notices::Telling;
 use crate::drain::classify::{Wave, wave};
 use crate::drain::pdbs::{PdbKey, PdbTracker};
-use crate::model::{Hold, Owner, Pod, Treatment, Update, Verdict, Version};
+use crate::model::{Hold, Pod, Treatment, Update, Verdict, Version};
 use crate::util::clock::Saturating;
 use crate::util::retry::Backoff;
 
@@ -153,9 +153,10 @@ impl Tracked {
 }
 
 /// A namespace and a controller. A pod with none stands for those that take its name.
-pub type Workload = (String, Owner);
+pub type Workload = Box<str>;
 
 pub fn workload(pod: &Pod) -> Workload {
-    let itself = || Owner { kind: "Pod".into(), name: pod.name.name.clone(), ..Owner::default() };
-    (pod.name.namespace.clone(), pod.controller.clone().unwrap_or_else(itself))
+    let owner = pod.controller.as_ref().map(|owner| (&*owner.kind, &owner.name));
+    let (kind, name) = owner.unwrap_or(("Pod", &pod.name.name));
+    format!("{}/{kind}/{name}", pod.name.namespace).into()
 }

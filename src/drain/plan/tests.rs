@@ -84,11 +84,10 @@ fn a_replica_elsewhere_counts_only_if_it_can_serve() {
 fn the_replica_sets_of_a_rollout_are_one_workload() {
     let of = |hash: &str, node: &str| Pod {
         labels: [("pod-template-hash", hash)].into_iter().collect(),
-        controller: Some(Owner {
-            kind: "ReplicaSet".into(),
-            name: format!("web-{hash}"),
-            ..Owner::default()
-        }),
+        controller: Some(
+            Owner { kind: "ReplicaSet".into(), name: format!("web-{hash}"), ..Owner::default() }
+                .into(),
+        ),
         ..on(node, hash)
     };
     assert!(codes(vec![of("old", "node"), of("new", "other")], vec![]).is_empty());

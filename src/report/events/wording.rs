@@ -95,7 +95,7 @@ pub fn on_workload(node: &str, casualty: &PodOutcome) -> Draft {
     let PodOutcome { pod, uid, owner, .. } = casualty.clone();
     let fate = clip(&fate(casualty), LONGEST_FATE);
     let message = format!("Pod {} on interrupted node {node} {fate}", pod.name);
-    let object = match owner.filter(|owner| owner.kind != "Node") {
+    let object = match owner.as_deref().filter(|owner| owner.kind != "Node").cloned() {
         Some(owner) => Object::Workload { owner, namespace: pod.namespace, node: node.into() },
         None => Object::Pod { name: pod, uid, node: node.into(), labels: Labels::default() },
     };
@@ -207,7 +207,7 @@ fn intent(node: &str, Verdict { treatment, reason, .. }: &Verdict) -> String {
 
 fn drained(notification: &Notification, cordoned: bool) -> String {
     let unhappy =
-        notification.outcomes.iter().filter(|it| it.is_casualty || it.kind == OutcomeKind::Left);
+        notification.each_pod().filter(|it| it.is_casualty || it.kind == OutcomeKind::Left);
     match (named(unhappy), cordoned) {
         (None, true) => "Node successfully cordoned and drained".into(),
         (None, false) => "Node drained, but its cordon is not confirmed".into(),

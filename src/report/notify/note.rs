@@ -124,7 +124,7 @@ impl Note {
 
 fn pods(notification: &Notification, most: usize) -> Vec<String> {
     let Some(report) = &notification.report else { return Vec::new() };
-    let number = |kind| notification.outcomes.iter().filter(|it| it.kind == kind).count();
+    let number = |kind| notification.each_pod().filter(|it| it.kind == kind).count();
     let mut tally = format!("{} evicted", number(OutcomeKind::Evicted));
     let skipped = notification.casualties().filter(|it| it.kind == OutcomeKind::Skipped).count();
     for (number, words) in [

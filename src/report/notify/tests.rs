@@ -60,7 +60,7 @@ fn ended(node: impl ToString, left: usize) -> Notification {
     } else {
         (Moment::Failed, Outcome::Late)
     };
-    let outcomes = vec![PodOutcome::example("web", OutcomeKind::Evicted); 3];
+    let outcomes = vec![PodOutcome::example("web", OutcomeKind::Evicted).into(); 3];
     Notification { moment, outcome, outcomes, report: Some(report), ..noticed(node) }
 }
 
@@ -111,7 +111,7 @@ fn every_format_keeps_to_its_size_limits() {
             notification.cluster = filler.repeat(5000);
             let casualty = PodOutcome::example(&"p".repeat(253), OutcomeKind::CutShort);
             notification.outcomes =
-                vec![PodOutcome { reason: filler.repeat(500), ..casualty }; 110];
+                vec![PodOutcome { reason: filler.repeat(500), ..casualty }.into(); 110];
             notification
         };
         for batch in [vec![swollen(1)], (0..300).map(swollen).collect()] {

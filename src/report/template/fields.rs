@@ -122,7 +122,7 @@ fn progress(notification: &Notification) -> Map {
         ("ClusterName", text(&notification.cluster)),
         ("NodeAgeSeconds", seconds(notification.node_age())),
         ("Casualties", Value::List(notification.casualties().map(outcome).collect())),
-        ("PodOutcomes", Value::List(notification.outcomes.iter().map(outcome).collect())),
+        ("PodOutcomes", Value::List(notification.each_pod().map(outcome).collect())),
         ("Phase", notification.phase().into_str().into()),
         ("Action", notification.action.into_str().into()),
         ("Outcome", notification.outcome.into_str().into()),

@@ -43,7 +43,7 @@ pub fn unlabelled() -> Notification {
         is_casualty: true,
     };
     let mut notification = bare();
-    notification.outcomes = pods.iter().map(outcome).collect();
+    notification.outcomes = pods.iter().map(|pod| outcome(pod).into()).collect();
     notification.event.description = "A \"trial\" notice \n".into();
     Notification {
         provider_id: "aws:///us-east-1a/i-0123456789abcdef0".into(),

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::Moment::*;
 use super::*;
 use crate::model::OutcomeKind::{CutShort, Evicted, Left, Skipped};
@@ -123,14 +125,18 @@ impl Story {
         told.filter(|it| !matches!(it.moment, Noticed | Summary)).collect()
     }
 
-    fn report(&mut self, update: fn(Report) -> Update, pods: &[PodOutcome]) -> Vec<Notification> {
+    fn report(
+        &mut self,
+        update: fn(Report) -> Update,
+        pods: &[Arc<PodOutcome>],
+    ) -> Vec<Notification> {
         let report = Report { listed: true, pods: pods.into(), ..Report::default() };
         self.hear(Progress::Drain(update(report)))
     }
 }
 
-fn pod(name: &str, kind: OutcomeKind, is_casualty: bool) -> PodOutcome {
-    PodOutcome { is_casualty, ..PodOutcome::example(name, kind) }
+fn pod(name: &str, kind: OutcomeKind, is_casualty: bool) -> Arc<PodOutcome> {
+    PodOutcome { is_casualty, ..PodOutcome::example(name, kind) }.into()
 }
 
 fn moments(told: &[Notification]) -> Vec<Moment> {

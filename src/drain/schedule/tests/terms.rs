@@ -6,7 +6,7 @@ use crate::model::{Kind, OutcomeKind, Owner, PodPhase};
 
 fn of(kind: &str, name: &str) -> Pod {
     let owner = Owner { kind: kind.into(), name: name.into(), ..Owner::default() };
-    Pod { controller: Some(owner), ..pod(name) }
+    Pod { controller: Some(owner.into()), ..pod(name) }
 }
 
 fn asking(words: &str, pod: Pod) -> Pod {
