@@ -30,6 +30,7 @@ pub async fn take_turns(
             () = elector.acquire(standing_by) => info!("leading"),
             () = shutdown.requested() => return,
         }
+        super::clock::check(&setup).await;
         drop(heartbeats);
         reporter.lead();
         let mut handler = Handler::new(setup.clone());

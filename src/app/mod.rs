@@ -1,5 +1,6 @@
 //! Builds the handler that the settings ask for, and runs it until asked to stop.
 
+mod clock;
 mod election;
 pub mod options;
 pub mod parts;
@@ -46,7 +47,7 @@ pub enum Error {
 
 pub async fn run(settings: Settings) -> Result<(), Error> {
     let mut shutdown = Shutdown::listen(settings.shutdown_grace_period).map_err(Error::Signals)?;
-    let reporter = Reporter::new(&settings)?;
+    let reporter = Reporter::new(&settings, Clock::System.corrected())?;
     crate::report::serve(&reporter, &settings).map_err(Error::Monitoring)?;
     let (api, setup) = tokio::select! {
         started = start(&settings, &reporter) => started?,
@@ -57,6 +58,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         let elector = Elector::new(api, &namespace, name, identity);
         election::take_turns(elector, setup, &reporter, &mut shutdown).await;
     } else {
+        clock::check(&setup).await;
         reporter.lead();
         let mut handler = Handler::new(setup);
         shutdown.drive(&mut handler).await;
@@ -71,7 +73,9 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
 
 async fn start(settings: &Settings, reporter: &Arc<Reporter>) -> Result<(Api, Setup), Error> {
     let aws = match settings.queue.enabled {
-        true => Some(aws::connect(options::aws(settings)).await?),
+        true => {
+            Some(aws::connect(options::aws(settings), reporter.clock, &reporter.outages).await?)
+        }
         false => None,
     };
     let parts = Parts::assemble(settings, aws.as_ref())?;
@@ -92,6 +96,7 @@ async fn start(settings: &Settings, reporter: &Arc<Reporter>) -> Result<(Api, Se
     let (version, dry_run) = (env!("CARGO_PKG_VERSION"), settings.dry_run);
     let (scope, booted_at) = if let Some(aws) = aws {
         info!(version, region = aws.region, dry_run, "starting in queue mode");
+        aws.unused_host.inspect(|host| warn!("{host}. {}", host.remedy()));
         (NodeScope::All, None)
     } else {
         let name = settings.node_name.clone();
@@ -100,7 +105,7 @@ async fn start(settings: &Settings, reporter: &Arc<Reporter>) -> Result<(Api, Se
         (NodeScope::Own { name, node }, booted_at(settings.imds.uptime_file.as_deref()))
     };
     let process =
-        Process { clock: Clock::System, listener: reporter.clone(), outages: outages.clone() };
+        Process { clock: reporter.clock, listener: reporter.clone(), outages: outages.clone() };
     let options = options::handler(settings, booted_at);
     Ok((api, Setup { process, cluster, scope, options, monitors, steps, hooks, intake }))
 }
@@ -134,7 +139,8 @@ async fn own_node(cluster: &dyn Cluster, name: &str, outages: &Outages) -> Optio
     Retry::new(outages, "reading the Node").of(Dependency::API).until_ok(read).await
 }
 
-/// A container's `/proc/uptime` is the machine's, so no host path is needed.
+/// A container's `/proc/uptime` is the machine's, so no host path is needed. The time is by the
+/// machine's own clock, as is the label of NTH's that it is compared with.
 fn booted_at(uptime_file: Option<&Path>) -> Option<Timestamp> {
     let path = uptime_file.unwrap_or(Path::new("/proc/uptime"));
     let seconds = |text: String| {

@@ -162,6 +162,7 @@ pub fn aws(settings: &Settings) -> aws::Options {
         queue_url: settings.queue.url.clone().unwrap_or_default(),
         region: settings.queue.region.clone(),
         endpoint: settings.queue.endpoint.clone(),
+        timeout: aws::TIMEOUT,
         dry_run: settings.dry_run,
     }
 }

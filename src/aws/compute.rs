@@ -5,14 +5,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types;
 
+use super::caller::Caller;
 use super::ec2::{self, Ec2};
-use super::error::{TIMEOUT, sdk_call};
 use super::{
-    AwsError, Compute, HookTimeouts, Instance, LONGEST_HOOK, LifecycleAction, LifecycleHook,
-    MAX_DESCRIBED, Transition, Visit,
+    AwsError, Compute, HookTimeouts, Instance, LifecycleAction, LifecycleHook, MAX_DESCRIBED,
+    Transition, Visit,
 };
+use crate::model::LONGEST_HOOK;
 
 pub struct Services {
+    pub caller: Caller,
     pub ec2: Ec2,
     pub auto_scaling: aws_sdk_autoscaling::Client,
 }
@@ -53,7 +55,7 @@ impl Compute for Services {
 
     async fn hooks_of(&self, group: &str) -> Result<Vec<LifecycleHook>, AwsError> {
         let call = self.auto_scaling.describe_lifecycle_hooks().auto_scaling_group_name(group);
-        let reply = sdk_call("autoscaling:DescribeLifecycleHooks", TIMEOUT, call.send()).await?;
+        let reply = self.caller.sdk("autoscaling:DescribeLifecycleHooks", call.send()).await?;
         Ok(reply.lifecycle_hooks().iter().filter_map(read_hook).collect())
     }
 
@@ -63,7 +65,7 @@ impl Compute for Services {
             .lifecycle_hook_name(&action.hook)
             .instance_id(&action.instance)
             .set_lifecycle_action_token(action.token.clone());
-        sdk_call("autoscaling:RecordLifecycleActionHeartbeat", TIMEOUT, call.send()).await.map(drop)
+        self.caller.sdk("autoscaling:RecordLifecycleActionHeartbeat", call.send()).await.map(drop)
     }
 
     async fn complete(&self, action: &LifecycleAction) -> Result<(), AwsError> {
@@ -73,6 +75,6 @@ impl Compute for Services {
             .instance_id(&action.instance)
             .set_lifecycle_action_token(action.token.clone())
             .lifecycle_action_result("CONTINUE");
-        sdk_call("autoscaling:CompleteLifecycleAction", TIMEOUT, call.send()).await.map(drop)
+        self.caller.sdk("autoscaling:CompleteLifecycleAction", call.send()).await.map(drop)
     }
 }

@@ -45,6 +45,10 @@ impl Queue for DryQueue {
         Ok(messages)
     }
 
+    fn reconnect(&self) {
+        self.real.reconnect();
+    }
+
     async fn delete(&self, ids: &[String]) -> Result<Vec<Rejection>, AwsError> {
         let now = Instant::now();
         let mut deleted = self.deleted.lock();

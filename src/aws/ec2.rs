@@ -2,23 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::time::SystemTime;
 
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
-use reqwest::{StatusCode, Url};
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use reqwest::Url;
 use serde::Deserialize;
 
-use super::credentials::Cache;
-use super::error::{TIMEOUT, cause, failure, refusal, within};
+use super::caller::Caller;
+use super::error::{cause, failure};
+use super::wire::Wire;
 use super::{AwsError, Details, GROUP_TAG, Instance, MAX_DESCRIBED, Visit};
 use crate::model::Machine;
+use crate::util::clock::Clock;
 
 const ACTION: &str = "ec2:DescribeInstances";
 const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded; charset=utf-8");
+const USER_AGENT: &str = concat!("lifeboat/", env!("CARGO_PKG_VERSION"));
 
 /// An instance takes about 10 KB, and far more with many network interfaces.
-const LARGEST_REPLY: usize = 32 << 20;
+pub const LARGEST_REPLY: usize = 32 << 20;
 const MOST_PAGES: usize = MAX_DESCRIBED;
 
 /// The parameters that say which instances to describe.
@@ -34,26 +37,29 @@ pub fn with_ids(ids: &[String]) -> Query {
 }
 
 pub fn with_tag_keys(keys: &[String]) -> Query {
-    [vec![("MaxResults".into(), MAX_DESCRIBED.to_string())], filter("tag-key", keys)].concat()
+    filter("tag-key", keys)
 }
 
+/// EC2 throttles a call that is not paged sooner, and may time it out.
 fn filter(name: &str, values: &[String]) -> Query {
     let values = (1..).zip(values).map(|(n, value)| (format!("Filter.1.Value.{n}"), value.clone()));
-    std::iter::once(("Filter.1.Name".into(), name.into())).chain(values).collect()
+    let page = ("MaxResults".into(), MAX_DESCRIBED.to_string());
+    [page, ("Filter.1.Name".into(), name.into())].into_iter().chain(values).collect()
 }
 
 pub struct Ec2 {
-    pub http: reqwest::Client,
+    pub wire: Wire,
+    pub clock: Clock,
     pub endpoint: Url,
     pub region: String,
-    pub credentials: Cache,
+    pub caller: Caller,
 }
 
 impl Ec2 {
     pub async fn describe(&self, query: &Query, visit: Visit<'_>) -> Result<(), AwsError> {
         let mut token = String::new();
         for _ in 0..MOST_PAGES {
-            let page = within(ACTION, TIMEOUT, self.page(form(query, &token))).await?;
+            let page = self.caller.within(ACTION, self.page(form(query, &token))).await?;
             for Reservation { owner_id, instances_set } in page.reservation_set.item {
                 let described = instances_set.item.into_iter();
                 described.for_each(|each| visit(each.into_instance(&owner_id, &self.region)));
@@ -67,31 +73,26 @@ impl Ec2 {
     }
 
     async fn page(&self, form: String) -> Result<Page, AwsError> {
-        let (status, body) = self.post(form).await.map_err(|e| failure(ACTION, &cause(&*e)))?;
+        let reply = self.post(form).await.map_err(|e| failure(ACTION, &cause(&*e)))?;
+        let (status, body) = (reply.status(), reply.body().bytes().unwrap_or_default());
         let unreadable = || failure(ACTION, &format!("unreadable reply with status {status}"));
         if status.is_success() {
-            return quick_xml::de::from_reader(&*body).map_err(|_| unreadable());
+            return quick_xml::de::from_reader(body).map_err(|_| unreadable());
         }
-        let reply: Refused = quick_xml::de::from_reader(&*body).map_err(|_| unreadable())?;
+        let reply: Refused = quick_xml::de::from_reader(body).map_err(|_| unreadable())?;
         let Fault { code, message } = reply.errors.item.first().ok_or_else(unreadable)?;
         if code.starts_with("InvalidInstanceID.") {
             return Ok(Page { reservation_set: Set::default(), next_token: String::new() });
         }
-        if matches!(code.as_str(), "AuthFailure" | "RequestExpired" | "ExpiredToken") {
-            self.credentials.forget().await;
-        }
-        Err(refusal(ACTION, code, message))
+        Err(self.caller.refused(ACTION, code, message))
     }
 
-    async fn post(
-        &self,
-        form: String,
-    ) -> Result<(StatusCode, Vec<u8>), Box<dyn Error + Send + Sync>> {
-        let identity = self.credentials.get(SystemTime::now()).await?.into();
+    async fn post(&self, form: String) -> Result<HttpResponse, Box<dyn Error + Send + Sync>> {
+        let identity = self.caller.credentials.get().await?.into();
         let signer = (SigningParams::builder().identity(&identity))
             .region(&self.region)
             .name("ec2")
-            .time(SystemTime::now())
+            .time(self.clock.system_time())
             .settings(SigningSettings::default())
             .build()?;
         let body = SignableBody::Bytes(form.as_bytes());
@@ -99,26 +100,21 @@ impl Ec2 {
             SignableRequest::new("POST", self.endpoint.as_str(), [FORM].into_iter(), body)?;
         let (signature, _) = sign(signed, &signer.into())?.into_parts();
 
-        let mut request = self.http.post(self.endpoint.clone()).header(FORM.0, FORM.1).body(form);
-        for (name, value) in signature.headers() {
-            request = request.header(name, value);
+        let mut request = HttpRequest::new(form.into());
+        request.set_method("POST")?;
+        request.set_uri(self.endpoint.as_str())?;
+        for (name, value) in signature.headers().chain([FORM, ("user-agent", USER_AGENT)]) {
+            request.headers_mut().try_insert(name.to_owned(), value.to_owned())?;
         }
-        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-            if body.len() + chunk.len() > LARGEST_REPLY {
-                return Err(format!("the reply is over {LARGEST_REPLY} bytes").into());
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok((response.status(), body))
+        self.wire.send(request).await
     }
 }
 
 fn form(query: &Query, token: &str) -> String {
     let mut form = form_urlencoded::Serializer::new(String::new());
     form.append_pair("Action", "DescribeInstances").append_pair("Version", "2016-11-15");
-    form.extend_pairs(query);
+    // An account can hide the instances that an AWS service manages.
+    form.append_pair("IncludeManagedResources", "true").extend_pairs(query);
     if !token.is_empty() {
         form.append_pair("NextToken", token);
     }

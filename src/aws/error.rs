@@ -1,16 +1,10 @@
 //! Sorts AWS's refusals by what the caller should do, and words them without secrets.
 
 use std::error::Error;
-use std::time::Duration;
-
-use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
 use super::AwsError;
 
 use crate::util::retry::Failure;
-
-/// For one call, including the credentials that it may have to fetch.
-pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 const LONGEST_TEXT: usize = 600;
 
@@ -34,6 +28,7 @@ pub fn refusal(action: &str, code: &str, message: &str) -> AwsError {
         "ValidationError" if OVER.iter().any(|words| message.contains(words)) => {
             AwsError::Over(text)
         }
+        "Throttling" | "RequestThrottled" | "RequestLimitExceeded" => AwsError::Throttled(text),
         _ => AwsError::Failed(text),
     }
 }
@@ -50,33 +45,12 @@ pub fn cause(error: &dyn Error) -> String {
 }
 
 fn worded(action: &str, text: &str) -> String {
+    format!("{action}: {}", one_line(text))
+}
+
+pub fn one_line(text: &str) -> String {
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    format!("{action}: {}", &line[..line.floor_char_boundary(LONGEST_TEXT)])
-}
-
-pub async fn within<T>(
-    action: &str,
-    limit: Duration,
-    call: impl Future<Output = Result<T, AwsError>>,
-) -> Result<T, AwsError> {
-    let late = |_| failure(action, &format!("no answer within {limit:?}"));
-    tokio::time::timeout(limit, call).await.map_err(late)?
-}
-
-/// Makes one call through an SDK client.
-pub async fn sdk_call<T, E: ProvideErrorMetadata + Error + 'static>(
-    action: &str,
-    limit: Duration,
-    call: impl Future<Output = Result<T, SdkError<E>>>,
-) -> Result<T, AwsError> {
-    let sort = |error: SdkError<E>| match (error.code(), error.raw_response()) {
-        (Some(code), _) => refusal(action, code, error.message().unwrap_or_default()),
-        (None, Some(reply)) => {
-            failure(action, &format!("unreadable reply with status {}", reply.status()))
-        }
-        (None, None) => failure(action, &cause(&error)),
-    };
-    within(action, limit, async { call.await.map_err(sort) }).await
+    line[..line.floor_char_boundary(LONGEST_TEXT)].into()
 }
 
 impl Failure for AwsError {}

@@ -1,17 +1,20 @@
 //! AWS as Lifeboat sees it: the queue, lifecycle hooks and instance descriptions.
 
+mod caller;
 mod compute;
 mod connect;
 mod credentials;
 mod details;
 mod dry_run;
 mod ec2;
+mod endpoint;
 mod error;
 mod probe;
 mod region;
 mod sqs;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,6 +26,14 @@ pub use connect::{Connection, Options, SetupError, connect};
 pub use details::Details;
 pub use region::region_in;
 
+/// For one call. It is what AWS's own command line allows.
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+/// A call with no answer by then is reported as failing, though it goes on.
+pub const LATE: Duration = Duration::from_secs(20);
+
+/// An id of the right form that no instance has.
+pub const NO_INSTANCE: &str = "i-00000000000000000";
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum AwsError {
     /// The IAM policy does not allow the call.
@@ -31,6 +42,9 @@ pub enum AwsError {
     /// The lifecycle action, its hook or its group no longer exists.
     #[error("{0}")]
     Over(String),
+    /// The account is over its rate limit.
+    #[error("{0}")]
+    Throttled(String),
     /// Worth trying again. The call may or may not have taken effect.
     #[error("{0}")]
     Failed(String),
@@ -85,16 +99,13 @@ pub struct LifecycleHook {
     pub timeouts: Option<HookTimeouts>,
 }
 
-/// No lifecycle action outlives this, whatever its settings and heartbeats.
-pub const LONGEST_HOOK: Duration = Duration::from_secs(48 * 3600);
-
 /// The most instances that one call can describe.
 pub const MAX_DESCRIBED: usize = 200;
 
 /// Takes instances one by one, so that a whole account's are never held at once.
 pub type Visit<'a> = &'a mut (dyn FnMut(Instance) + Send);
 
-/// EC2 and Auto Scaling. Every call has a timeout and is made once; retries belong to the caller.
+/// EC2 and Auto Scaling. Every call has a timeout; retries after a failure belong to the caller.
 #[async_trait]
 pub trait Compute: Send + Sync {
     /// Instances that EC2 does not know are left out.
@@ -132,12 +143,14 @@ pub struct Rejection {
 /// The most messages that one call can receive, delete or hide.
 pub const MAX_BATCH: usize = 10;
 
-/// One SQS queue. Every call has a timeout and is made once; retries belong to the caller.
+/// One SQS queue. Every call has a timeout; retries after a failure belong to the caller.
 #[async_trait]
 pub trait Queue: Send + Sync {
     fn is_fifo(&self) -> bool;
     /// Waits up to `wait` for messages, and hides those that it returns for `hide`.
     async fn receive(&self, wait: Duration, hide: Duration) -> Result<Vec<Message>, AwsError>;
+    /// Has later calls go out on new connections, since a receive is overdue.
+    fn reconnect(&self) {}
     async fn delete(&self, receipts: &[String]) -> Result<Vec<Rejection>, AwsError>;
     /// For `span` from now; zero makes them visible.
     async fn hide(&self, receipts: &[String], span: Duration) -> Result<Vec<Rejection>, AwsError>;

@@ -1,14 +1,14 @@
 //! The questions that only `doctor` asks. Each only reads.
 
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_sqs::types::QueueAttributeName::RedrivePolicy;
 use serde_json::Value;
 
 use super::AwsError;
-use super::error::{TIMEOUT, cause, failure, sdk_call, within};
+use super::caller::Caller;
+use super::error::failure;
 
 pub struct Probe {
-    pub(super) credentials: SharedCredentialsProvider,
+    pub(super) caller: Caller,
     pub(super) sqs: aws_sdk_sqs::Client,
     pub(super) queue_url: String,
 }
@@ -18,17 +18,17 @@ impl Probe {
     pub async fn find_credentials(&self) -> Result<(), AwsError> {
         const ACTION: &str = "none found";
         let found = async {
-            let found = self.credentials.provide_credentials().await;
-            found.map(drop).map_err(|error| failure(ACTION, &cause(&error)))
+            let found = self.caller.credentials.get().await;
+            found.map(drop).map_err(|error| failure(ACTION, &error))
         };
-        within(ACTION, 2 * TIMEOUT, found).await
+        self.caller.within(ACTION, found).await
     }
 
     /// The queue's `maxReceiveCount`, if it has a dead-letter queue.
     pub async fn most_receives(&self) -> Result<Option<u64>, AwsError> {
         const ACTION: &str = "sqs:GetQueueAttributes";
         let call = self.sqs.get_queue_attributes().queue_url(&self.queue_url);
-        let reply = sdk_call(ACTION, TIMEOUT, call.attribute_names(RedrivePolicy).send()).await?;
+        let reply = self.caller.sdk(ACTION, call.attribute_names(RedrivePolicy).send()).await?;
         let policy = reply.attributes().and_then(|attributes| attributes.get(&RedrivePolicy));
         let unreadable = || failure(ACTION, "the RedrivePolicy has no maxReceiveCount");
         policy.map(|policy| receive_count(policy).ok_or_else(unreadable)).transpose()

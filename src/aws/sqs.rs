@@ -10,11 +10,18 @@ use aws_sdk_sqs::types::{
 };
 use jiff::Timestamp;
 
-use super::error::{TIMEOUT, cause, failure, refusal, sdk_call};
+use super::caller::Caller;
+use super::error::{cause, failure, refusal};
+use super::wire::Wire;
 use super::{AwsError, MAX_BATCH, Message, Queue, Rejection};
+
+/// Ten messages of 1 MiB, which JSON's escapes can make three times as long.
+pub const LARGEST_REPLY: usize = 32 << 20;
 
 pub struct Sqs {
     pub client: aws_sdk_sqs::Client,
+    pub caller: Caller,
+    pub wire: Wire,
     pub url: String,
 }
 
@@ -31,8 +38,12 @@ impl Queue for Sqs {
             .visibility_timeout(seconds(hide))
             .message_system_attribute_names(ApproximateReceiveCount)
             .message_system_attribute_names(SentTimestamp);
-        let reply = sdk_call("sqs:ReceiveMessage", wait + TIMEOUT, call.send()).await?;
+        let reply = self.caller.sdk("sqs:ReceiveMessage", call.send()).await?;
         Ok(reply.messages.into_iter().flatten().filter_map(message).collect())
+    }
+
+    fn reconnect(&self) {
+        self.wire.reconnect();
     }
 
     async fn delete(&self, receipts: &[String]) -> Result<Vec<Rejection>, AwsError> {
@@ -44,7 +55,7 @@ impl Queue for Sqs {
                 .receipt_handle(receipt);
             call = call.entries(entry.build().map_err(|error| failure(ACTION, &cause(&error)))?);
         }
-        Ok(rejections(ACTION, sdk_call(ACTION, TIMEOUT, call.send()).await?.failed()))
+        Ok(rejections(ACTION, self.caller.sdk(ACTION, call.send()).await?.failed()))
     }
 
     async fn hide(&self, receipts: &[String], span: Duration) -> Result<Vec<Rejection>, AwsError> {
@@ -57,7 +68,7 @@ impl Queue for Sqs {
                 .visibility_timeout(seconds(span));
             call = call.entries(entry.build().map_err(|error| failure(ACTION, &cause(&error)))?);
         }
-        Ok(rejections(ACTION, sdk_call(ACTION, TIMEOUT, call.send()).await?.failed()))
+        Ok(rejections(ACTION, self.caller.sdk(ACTION, call.send()).await?.failed()))
     }
 }
 

@@ -12,8 +12,7 @@ use strum::VariantArray;
 
 use super::types::{Heartbeat, LastCall, Pairs, Secret};
 use super::wording::{did_you_mean, nearest, quoted};
-use crate::aws::LONGEST_HOOK;
-use crate::model::{NodeLimit, Taint, is_label_key, is_label_value};
+use crate::model::{LONGEST_HOOK, NodeLimit, Taint, is_label_key, is_label_value};
 
 /// Longer durations are cut to this (68 years), so that adding one to a time cannot overflow.
 const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);

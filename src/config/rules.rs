@@ -3,7 +3,8 @@
 use super::settings::{QueueSettings, Settings, spec};
 use super::table::Spec;
 use super::types::Heartbeat;
-use crate::aws::{LONGEST_HOOK, region_in};
+use crate::aws::region_in;
+use crate::model::LONGEST_HOOK;
 
 /// Decides what stands in for a bad value that is tolerated, and says so. `None` if nothing may.
 pub fn fall_back(spec: &Spec<Settings>, settings: &mut Settings) -> Option<String> {

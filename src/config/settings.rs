@@ -138,7 +138,7 @@ settings! {
         /// The service's base URL. Over IPv6 it is `http://[fd00:ec2::254]`.
         url: Url = default_metadata_url(), parse::base_url,
             "metadata-url", "INSTANCE_METADATA_URL";
-        /// Tries for a request that gets no reply.
+        /// Tries for a request that gets no reply, before its poll counts as failing.
         tries: u32 = 3, |text| parse::count(text).map_err(Problem::tolerated),
             "metadata-tries", "METADATA_TRIES";
         /// How often to look for a spot notice.

@@ -1,5 +1,7 @@
 //! The vocabulary that monitors speak: plain data about what will happen to a machine.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +64,9 @@ pub struct Launch {
     pub time: Timestamp,
     pub into_warm_pool: bool,
 }
+
+/// No lifecycle action outlives this, whatever its settings and heartbeats.
+pub const LONGEST_HOOK: Duration = Duration::from_hours(48);
 
 /// One lifecycle action.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::model::{Needs, Notice, Process, Signal};
+use crate::util::clock::Clock;
 use crate::util::task::{Tasks, if_present};
 
 /// A handover waits for this.
@@ -27,6 +28,8 @@ pub trait Monitor: Send + Sync {
     /// As in "polling IMDS".
     fn activity(&self) -> &'static str;
     fn needs(&self) -> Needs;
+    /// Makes one request, so that the date of its reply may set `clock`.
+    async fn ask_the_time(&self, _clock: Clock) {}
     /// Retries through any outage. It returns once `deliveries` is closed, and is run again if
     /// this process leads again.
     async fn run(&self, process: &Process, deliveries: &UnboundedSender<Delivery>);

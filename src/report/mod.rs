@@ -36,6 +36,7 @@ use crate::util::outage::Outages;
 /// Hands progress to every channel.
 pub struct Reporter {
     pub outages: Outages,
+    pub clock: Clock,
     cluster: String,
     log: Log,
     events: Arc<Events>,
@@ -46,11 +47,10 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(settings: &Settings) -> Result<Arc<Self>, SetupError> {
+    pub fn new(settings: &Settings, clock: Clock) -> Result<Arc<Self>, SetupError> {
         let source = if settings.queue.enabled { Channel::Queue } else { Channel::Imds };
         let metrics = Metrics::new(source, Clock::System.now());
-        let notifier =
-            Notifier::start(Target::all(settings)?, Clock::System, |name| metrics.webhook(name));
+        let notifier = Notifier::start(Target::all(settings)?, clock, |name| metrics.webhook(name));
         let outages = Outages::default();
         Ok(Arc::new(Self {
             cluster: settings.cluster_name.clone(),
@@ -60,6 +60,7 @@ impl Reporter {
             },
             events: Arc::new(Events::new(settings, outages.clone())),
             outages,
+            clock,
             metrics,
             health: Health::new(),
             notifier,
@@ -74,7 +75,7 @@ impl Reporter {
 
     /// Gives what is still unsent a short time to get out.
     pub async fn flush(&self) {
-        let last_words = self.views.lock().last_words(Clock::System.now());
+        let last_words = self.views.lock().last_words(self.clock.now());
         last_words.into_iter().for_each(|notification| self.tell(notification));
         tokio::join!(self.events.flush(), self.notifier.flush());
     }
@@ -109,7 +110,7 @@ impl Reporter {
 impl Listener for Reporter {
     fn hear(&self, subject: Subject<'_>, progress: &Progress) {
         self.log.hear(subject, progress);
-        let (mut views, now) = (self.views.lock(), Clock::System.now());
+        let (mut views, now) = (self.views.lock(), self.clock.now());
         let view = subject.node_name.and_then(|name| views.get(name));
         self.metrics.hear(subject, progress, view, now);
         let notifications = views.hear(subject, progress, now);

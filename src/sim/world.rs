@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::breach::{Breach, Wrong};
 use super::table::Table;
 use super::wishes::{CORDON_TAINT, asks};
-use crate::k8s::{ApiError, Refusal};
+use crate::k8s::{ApiError, Change, Refusal};
 use crate::model::{Attachment, Budget, Node, NodePatch, Pod, PodNotice, PodPhase, Version};
 use crate::util::clock::{Clock, Saturating};
 use crate::util::timers::Timers;
@@ -225,12 +225,16 @@ impl World {
     /// The breach that it would be if no event were in force.
     pub fn leftovers(&self, original: &Node) -> Option<Breach> {
         let node = &self.nodes.items[&original.name];
+        // If no patch ever got through, a successor cannot know that pods were annotated.
+        let was_recorded = self.nodes.history().any(
+            |change| matches!(change, Change::Put(it, _) if it.uid == node.uid && it.record.is_some()),
+        );
         let is_marked = self.cordoned_by_lifeboat.contains(&node.name)
             || BTreeSet::from_iter(node.labels.iter()) != original.labels.iter().collect()
             || node.taints.iter().any(|taint| taint.value != THEIRS)
             || self
                 .pods_on(&node.name)
-                .any(|it| it.gone_by.is_none() && !PodNotice::is_on(None, it));
+                .any(|it| was_recorded && it.gone_by.is_none() && !PodNotice::is_on(None, it));
         is_marked.then(|| Wrong::MarkLeftBehind.because(format!("{node:?}")))
     }
 

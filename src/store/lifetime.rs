@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{Channel, Event, Kind};
+use crate::model::{Channel, Event, Kind, LONGEST_HOOK};
 use crate::util::clock::Saturating;
 
 /// A Node that is Ready this long after its machine was to go is staying.
@@ -15,8 +15,6 @@ const OVERRUN: Duration = Duration::from_hours(1);
 /// Stand in for the dates that an announcement lacks.
 const LONGEST_WINDOW: Duration = Duration::from_hours(24);
 const LONGEST_NOTICE: Duration = Duration::from_hours(30 * 24);
-/// No lifecycle action outlives this.
-const LONGEST_HOOK: Duration = Duration::from_hours(48);
 
 /// What a stop and start does includes all that a reboot does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,10 +3,12 @@
 #[cfg(test)]
 pub mod captured_log;
 pub mod clock;
+pub mod hedge;
 pub mod interrupt;
 pub mod outage;
 pub mod rate;
 pub mod retry;
+mod skew;
 pub mod task;
 pub mod text;
 pub mod timers;

@@ -314,8 +314,12 @@ async fn each_fault_of_aws_has_its_remedy() {
         fleet.doctor().await.fails_only(action, &[&format!("Allow {action}")]);
         fleet.aws.mend(call);
     }
-    fleet.aws.fail_next(1, "DescribeInstances", AwsFault::Hang);
+    fleet.aws.fail("DescribeInstances", AwsFault::Hang);
     fleet.doctor().await.fails_only("ec2:DescribeInstances", &["no answer", "VPC endpoint"]);
+    fleet.aws.mend("DescribeInstances");
+    let elsewhere = fleet.aws.queue_url().replace("127.0.0.1", "127.0.0.2");
+    let report = doctor(fleet.lifeboat().env("QUEUE_URL", elsewhere), &[]).await;
+    report.healthy().says("warning", "endpoint", &["AWS_ENDPOINT_URL_SQS=http://127.0.0.2"]);
 
     fleet.aws.allow_only_nth_policy();
     let mistyped = fleet.lifeboat().env("QUEUE_URL", fleet.aws.queue_url() + "s");

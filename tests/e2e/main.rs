@@ -11,6 +11,7 @@ mod ends;
 mod events;
 mod forged;
 mod imds;
+mod imds_faults;
 mod last_call;
 mod marks;
 mod monitoring;

@@ -18,13 +18,13 @@ use tokio::time::timeout;
 use crate::scene::Scene;
 
 /// The binary with both servers on one port, which the kernel chooses.
-struct Watched {
-    daemon: Daemon,
+pub struct Watched {
+    pub daemon: Daemon,
     address: String,
 }
 
 impl Watched {
-    async fn spawn(launcher: Launcher) -> Self {
+    pub async fn spawn(launcher: Launcher) -> Self {
         let launcher = launcher.enable(&["ENABLE_PROMETHEUS_SERVER", "ENABLE_PROBES_SERVER"]);
         let daemon =
             launcher.env("PROMETHEUS_SERVER_PORT", "0").env("PROBES_SERVER_PORT", "0").spawn();
@@ -51,7 +51,7 @@ impl Watched {
     }
 
     /// The value of the first series whose line contains `text`.
-    async fn metric(&self, text: &str) -> Option<f64> {
+    pub async fn metric(&self, text: &str) -> Option<f64> {
         let page = self.get("/metrics").await.body;
         let line = page.lines().find(|line| !line.starts_with('#') && line.contains(text))?;
         line.rsplit(' ').next()?.parse().ok()
@@ -222,13 +222,13 @@ async fn the_leader_is_unready_while_the_queue_or_the_api_hangs_and_a_standby_is
 }
 
 /// Shows that the probe and the metric tell of an AWS action that fails while a hook waits for it.
-async fn is_unready_while_a_hook_waits_for(action: &str) {
+async fn is_unready_while_a_hook_waits_for(action: &str, fault: AwsFault) {
     const FAILING: &str = r#"lifeboat_dependency_failing{dependency="aws"}"#;
     let (lab, aws) = (Lab::exclusive().await, Aws::start());
     let lifeboat = Watched::spawn(queue_mode(&lab, &aws).await.1).await;
     lifeboat.ready().await;
 
-    aws.fail(action, AwsFault::Error);
+    aws.fail(action, fault);
     let node = lab.node_of(&aws.add(Instance::default()), "worker", |_| {}).await;
     let hook = aws.terminating(&node.instance);
     aws.send(messages::hook(&hook));
@@ -247,12 +247,33 @@ async fn is_unready_while_a_hook_waits_for(action: &str) {
 
 #[tokio::test]
 async fn queue_mode_is_unready_while_a_hook_waits_and_ec2_fails() {
-    is_unready_while_a_hook_waits_for("DescribeInstances").await;
+    is_unready_while_a_hook_waits_for("DescribeInstances", AwsFault::Error).await;
 }
 
 #[tokio::test]
 async fn queue_mode_is_unready_while_a_hook_cannot_be_completed() {
-    is_unready_while_a_hook_waits_for("CompleteLifecycleAction").await;
+    is_unready_while_a_hook_waits_for("CompleteLifecycleAction", AwsFault::Error).await;
+}
+
+#[tokio::test]
+async fn queue_mode_is_unready_while_its_calls_hang_though_they_stay_open() {
+    let (lab, aws) = (Lab::exclusive().await, Aws::start());
+    let node = lab.node_of(&aws.add(Instance::default()), "worker", |_| {}).await;
+    aws.fail("DescribeInstances", AwsFault::Hang);
+    aws.fail("CompleteLifecycleAction", AwsFault::Hang);
+    let launcher = queue_mode(&lab, &aws).await.1.env("CHECK_TAG_BEFORE_DRAINING", "false");
+    let lifeboat = Watched::spawn(launcher).await;
+    let hook = aws.terminating(&node.instance);
+    aws.send(messages::hook(&hook));
+
+    lifeboat.unready("EC2 did not answer").await;
+    lifeboat.unready("Auto Scaling did not answer").await;
+    assert!(Timestamp::now() <= aws.calls_to("CompleteLifecycleAction")[0].at + secs(30));
+    aws.mend("DescribeInstances");
+    aws.mend("CompleteLifecycleAction");
+    let mended = Timestamp::now();
+    assert!(aws.continued(&hook).await < mended + secs(15));
+    lifeboat.ready().await;
 }
 
 /// Sends `request`, and returns all that comes back before the server closes the connection.

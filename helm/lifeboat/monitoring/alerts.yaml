@@ -25,6 +25,14 @@ groups:
         annotations:
           summary: Messages wait over 30 s in the queue, and a spot notice gives only 120 s
           description: Check for an outage of Lifeboat, another reader, or a blocked FIFO group.
+      - alert: LifeboatClockIsWrong
+        expr: max by (job) (abs(lifeboat_clock_skew_seconds)) > 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A machine's clock is {{ $value | humanizeDuration }} from AWS's"
+          description: Lifeboat goes by AWS's time, but the kubelet and the logs do not. Check time sync on that pod's node.
       - alert: LifeboatDrainUnfinished
         expr: sum by (job) (increase(lifeboat_drains_total{outcome!="drained"}[15m])) > 0
         labels:

@@ -1,7 +1,6 @@
 mod server;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::UNIX_EPOCH;
 
 use aws_credential_types::Credentials;
 use aws_credential_types::credential_fn::provide_credentials_fn;
@@ -9,10 +8,13 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_credential_types::provider::error::CredentialsError;
 
 use self::server::{Server, loader};
-use super::connect::{Connection, connect_with, ec2_endpoint};
+use super::connect::{Connection, connect_with};
+use super::endpoint::endpoint_of;
 use super::*;
 use crate::monitor::sqs::example;
-use crate::util::clock::at;
+use crate::util::captured_log::CapturedLog;
+use crate::util::clock::{Clock, at};
+use crate::util::outage::Outages;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -56,7 +58,7 @@ async fn ec2_has_its_endpoint_in_every_partition() {
         ("us-iso-east-1", false, false, "ec2.us-iso-east-1.c2s.ic.gov"),
     ] {
         let config = loader().region(region).use_fips(fips).use_dual_stack(dual_stack).load().await;
-        assert_eq!(ec2_endpoint(&config).await.unwrap().as_str(), format!("https://{host}/"));
+        assert_eq!(endpoint_of("EC2", &config).await.unwrap().as_str(), format!("https://{host}/"));
     }
 }
 
@@ -73,8 +75,11 @@ async fn a_bad_setting_is_refused_by_name() {
         (local, Some("eu-west-1"), local, Some(not_x509), "AWS_CA_BUNDLE"),
     ] {
         let (region, endpoint) = (region.map(Into::into), Some(endpoint.into()));
-        let options = Options { queue_url: url.into(), region, endpoint, dry_run: false };
-        let error = connect_with(loader(), bundle.map(Into::into), options).await.err().unwrap();
+        let options =
+            Options { queue_url: url.into(), region, endpoint, dry_run: false, timeout: TIMEOUT };
+        let (bundle, outages) = (bundle.map(Into::into), Outages::default());
+        let error =
+            connect_with(loader(), bundle, options, Clock::System, &outages).await.err().unwrap();
         assert!(error.to_string().contains(expected), "{error} lacks {expected}");
     }
 }
@@ -107,7 +112,7 @@ async fn a_refusal_is_sorted_by_code_and_message_and_never_retried() {
         (400, "ValidationError", "No active Lifecycle Action found with token t", over),
         (400, "ValidationError", "AutoScalingGroup name not found", over),
         (400, "ValidationError", "1 validation error detected", failed),
-        (400, "Throttling", "Rate exceeded", failed),
+        (400, "Throttling", "Rate exceeded", AwsError::Throttled),
         (500, "ResourceContention", "busy", failed),
         (403, "ExpiredToken", "The security token is expired", failed),
     ];
@@ -252,7 +257,7 @@ async fn every_call_gives_up_on_a_silent_server() {
     ] {
         assert!(matches!(error, Some(AwsError::Failed(_))), "{error:?}");
     }
-    assert!(start.elapsed() < SECOND * 56);
+    assert_eq!(start.elapsed().as_secs(), 7 * TIMEOUT.as_secs());
 }
 
 #[tokio::test]
@@ -269,20 +274,35 @@ async fn a_dry_run_changes_nothing_and_sees_a_finished_message_once() {
     assert_eq!(server.requests().len(), 2);
 }
 
-#[tokio::test]
-async fn credentials_are_renewed_early_and_outlast_a_failing_source() {
+#[tokio::test(start_paused = true)]
+async fn credentials_are_renewed_early_and_outlast_a_slow_or_failing_source() {
+    let (log, clock) = (CapturedLog::start(), Clock::starting_at(at(0)));
     let fetches = AtomicU64::new(0);
     let source = provide_credentials_fn(move || {
         let fetch = fetches.fetch_add(1, Ordering::Relaxed) + 1;
-        let expiry = Some(UNIX_EPOCH + Duration::from_secs(600 * fetch));
-        std::future::ready(match fetch {
-            1 | 2 => Ok(Credentials::new(fetch.to_string(), "secret", None, expiry, "test")),
-            _ => Err(CredentialsError::provider_error("down")),
-        })
+        async move {
+            tokio::time::sleep(SECOND * if fetch == 2 { 20 } else { 0 }).await;
+            let expiry = Some(clock.system_time() + SECOND * 600);
+            match fetch {
+                3 | 4 => Err(CredentialsError::provider_error("down")),
+                _ => Ok(Credentials::new(fetch.to_string(), "secret", None, expiry, "test")),
+            }
+        }
     });
-    let cache = credentials::Cache::new(SharedCredentialsProvider::new(source));
-    for (second, key) in [(0, "1"), (299, "1"), (300, "2"), (1199, "2"), (1200, "none")] {
-        let got = cache.get(UNIX_EPOCH + SECOND * second).await;
-        assert_eq!(got.as_ref().map_or("none", Credentials::access_key_id), key, "{second}");
+    let source = SharedCredentialsProvider::new(source);
+    let cache = credentials::Cache::new(source, clock, &Outages::default());
+    let key_at = async |second| {
+        clock.sleep_until(Some(at(second))).await;
+        let key = cache.get().await.map_or("none".into(), |it| it.access_key_id().to_owned());
+        assert_eq!(clock.now().as_second(), at(second).as_second());
+        key
+    };
+    for (second, key) in
+        [(0, "1"), (301, "1"), (320, "1"), (322, "2"), (900, "2"), (922, "none"), (927, "5")]
+    {
+        assert_eq!(key_at(second).await, key, "{second}");
     }
+    assert_eq!((log.count("down"), log.count("works again")), (1, 2));
+    cache.refused();
+    assert_eq!([key_at(929).await, key_at(930).await], ["5", "6"]);
 }

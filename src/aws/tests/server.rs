@@ -9,8 +9,9 @@ use http::{HeaderMap, StatusCode};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::aws::Options;
 use crate::aws::connect::{Connection, connect_with};
+use crate::aws::{Options, TIMEOUT};
+use crate::util::clock::Clock;
 
 /// Reads no variable or file, and never looks for credentials.
 pub fn loader() -> ConfigLoader {
@@ -52,8 +53,10 @@ impl Server {
             region: None,
             endpoint: Some(endpoint),
             dry_run,
+            timeout: TIMEOUT,
         };
-        Self { aws: connect_with(loader(), None, options).await.unwrap(), script, _task: task }
+        let aws = connect_with(loader(), None, options, Clock::System, &Default::default()).await;
+        Self { aws: aws.unwrap(), script, _task: task }
     }
 
     /// A request with no reply in store is never answered.

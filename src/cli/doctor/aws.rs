@@ -15,11 +15,13 @@ use super::finding::{Check, Finding};
 use super::{hooks, tags};
 use crate::app::options;
 use crate::aws::{
-    self, AwsError, Connection, GROUP_TAG, Instance, LifecycleAction, LifecycleHook, Rejection,
-    SetupError, Transition,
+    self, AwsError, Connection, GROUP_TAG, Instance, LifecycleAction, LifecycleHook, NO_INSTANCE,
+    Rejection, SetupError, Transition,
 };
 use crate::config::Settings;
 use crate::model::{Need, Node};
+use crate::util::clock::Clock;
+use crate::util::outage::Outages;
 use crate::util::text::count;
 
 const DESCRIBE_LIMIT: Duration = Duration::from_secs(30);
@@ -28,7 +30,6 @@ const MOST_GROUPS_TRIED: usize = 10;
 const GROUPS_DESCRIBED_AT_ONCE: usize = 4;
 
 const MADE_UP: &str = "lifeboat-doctor-probe";
-const NO_INSTANCE: &str = "i-00000000000000000";
 const NO_TOKEN: &str = "00000000-0000-0000-0000-000000000000";
 
 const CREDENTIALS: &str = "Give the pod an IAM role, through IRSA or Pod Identity, and check that \
@@ -38,6 +39,13 @@ type Answer = Result<(), AwsError>;
 
 fn check(name: &str) -> Check {
     Check::new("AWS", name)
+}
+
+pub async fn connect(settings: &Settings) -> Result<Connection, SetupError> {
+    // A dry run's clients would answer for AWS.
+    let options =
+        aws::Options { dry_run: false, timeout: super::TIMEOUT, ..options::aws(settings) };
+    aws::connect(options, Clock::System.corrected(), &Outages::default()).await
 }
 
 pub async fn examine(
@@ -55,6 +63,7 @@ pub async fn examine(
         }
     };
     let mut findings = vec![region(&aws.region, settings.queue.url.as_deref().unwrap_or_default())];
+    findings.extend(aws.unused_host.iter().map(|it| check("endpoint").warning(it, it.remedy())));
     if let Err(error) = aws.probe.find_credentials().await {
         findings.extend([check("credentials").failed(error, CREDENTIALS), rest()]);
         return findings;
@@ -120,7 +129,8 @@ fn queue(
             "Use a standard queue.",
         ),
         (Ok(_), _) | (_, Some(Ok(()))) => check.ok("it exists, and is a standard queue"),
-        (Err(AwsError::Failed(why)), _) | (_, Some(Err(AwsError::Failed(why)))) => {
+        (Err(AwsError::Failed(why) | AwsError::Throttled(why)), _)
+        | (_, Some(Err(AwsError::Failed(why) | AwsError::Throttled(why)))) => {
             check.failed(why, remedy(why))
         }
         _ => check.unchecked("no call that could show it is allowed"),
@@ -245,8 +255,12 @@ impl Trials {
                 (Some(Err(AwsError::Denied(_))), Some(cost)) => {
                     check.warning(format!("optional and not allowed, so {cost}"), allow)
                 }
-                (Some(Err(AwsError::Failed(why))), None) => check.failed(bare(&why), remedy(&why)),
-                (Some(Err(AwsError::Failed(why))), Some(_)) => check.unchecked(bare(&why)),
+                (Some(Err(AwsError::Failed(why) | AwsError::Throttled(why))), None) => {
+                    check.failed(bare(&why), remedy(&why))
+                }
+                (Some(Err(AwsError::Failed(why) | AwsError::Throttled(why))), Some(_)) => {
+                    check.unchecked(bare(&why))
+                }
             }
         });
         judged.collect()

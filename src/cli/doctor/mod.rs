@@ -10,14 +10,17 @@ mod notify;
 mod tags;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use finding::{Check, Finding, Report};
 
 use super::shared::{Output, block_on, load};
 use super::{fail, print, refuse, run};
-use crate::app::options;
 use crate::app::parts::Parts;
 use crate::config::{self, Loaded, Request, Settings};
+
+/// For a call to AWS or a receiver. The daemon waits longer, but here somebody is watching.
+const TIMEOUT: Duration = Duration::from_secs(12);
 
 #[derive(clap::Args)]
 #[command(
@@ -97,10 +100,7 @@ fn check(name: &str) -> Check {
 async fn examine(Loaded { settings, warnings }: Loaded, send_test: bool) -> Report {
     let mode = if settings.queue.enabled { "queue" } else { "node" };
     let dependencies = async {
-        // A dry run's clients would answer for AWS.
-        let options = crate::aws::Options { dry_run: false, ..options::aws(&settings) };
-        let aws =
-            if settings.queue.enabled { Some(crate::aws::connect(options).await) } else { None };
+        let aws = if settings.queue.enabled { Some(aws::connect(&settings).await) } else { None };
         // A part that cannot be made fails its own check below.
         let parts = Parts::assemble(&settings, aws.iter().flatten().next()).unwrap_or_default();
         let needs = parts.needs(&settings);

@@ -3,6 +3,7 @@
 use futures::future::join_all;
 use jiff::Timestamp;
 
+use super::TIMEOUT;
 use super::finding::{Check, Finding};
 use crate::config::Settings;
 use crate::report::{Notification, PostFailure, Target};
@@ -36,7 +37,10 @@ pub async fn examine(settings: &Settings, send_test: bool) -> Vec<Finding> {
 
 async fn post_test(target: &Target) -> Finding {
     let check = check(&target.name);
-    let Err(failure) = target.post_now(Notification::test_message(Timestamp::now())).await else {
+    let post = target.post_now(Notification::test_message(Timestamp::now()));
+    let cause = format!("no answer in {} s", TIMEOUT.as_secs());
+    let late = Err(PostFailure::Passing { cause, retry_after: None });
+    let Err(failure) = tokio::time::timeout(TIMEOUT, post).await.unwrap_or(late) else {
         return check.ok("it accepted a test message");
     };
     let remedy = match failure {

@@ -4,21 +4,21 @@ use std::future::pending;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
+use tokio::time::sleep;
 use tracing::debug;
 
 use super::expiry::Expiry;
-use crate::aws::{AwsError, Compute, LifecycleAction, LifecycleHook};
+use super::pace::{Pace, Sort};
+use crate::aws::{AwsError, Compute, LATE, LifecycleAction, LifecycleHook};
 use crate::k8s::Cluster;
 use crate::model::{HookOutcome, Process};
 use crate::steps::{self, Step, Target};
 use crate::store::terms::COMPLETION_MARGIN;
 use crate::util::clock::Saturating;
+use crate::util::hedge::report_if_late;
 use crate::util::outage::Dependency;
 use crate::util::retry::Retry;
-
-/// Of each sort. Heartbeats have their own, so that completions cannot starve them.
-const MAX_CALLS: usize = 8;
 
 /// An IAM action, and what is lost without it if it is optional.
 pub type Call = (&'static str, Option<&'static str>);
@@ -49,9 +49,7 @@ pub struct HookCalls {
     compute: Arc<dyn Compute>,
     cluster: Arc<dyn Cluster>,
     steps: Vec<Arc<dyn Step>>,
-    describing: Semaphore,
-    beating: Semaphore,
-    completing: Semaphore,
+    pace: Pace,
 }
 
 impl HookCalls {
@@ -61,37 +59,44 @@ impl HookCalls {
         steps: Vec<Arc<dyn Step>>,
         process: Process,
     ) -> Self {
-        let [describing, beating, completing] = [(); 3].map(|()| Semaphore::new(MAX_CALLS));
-        Self { process, compute, cluster, steps, describing, beating, completing }
+        Self { process, compute, cluster, steps, pace: Pace::new() }
     }
 
     /// Retries until AWS gives a final answer. A denial is final if the call is optional.
-    async fn make<T, F>(
+    async fn make<T, F, P>(
         &self,
-        (action, cost): Call,
-        slots: &Semaphore,
+        sort: Sort,
+        pressing: impl Fn() -> P,
         call: impl Fn() -> F,
     ) -> Result<T, AwsError>
     where
         F: Future<Output = Result<T, AwsError>>,
+        P: Future<Output = ()>,
     {
-        let once = || async {
-            let _slot = slots.acquire().await;
-            match (call().await, cost) {
+        let (action, cost) = match sort {
+            Sort::Describe => DESCRIBE,
+            Sort::Complete => COMPLETE,
+            Sort::Heartbeat => HEARTBEAT,
+        };
+        let mut retry = Retry::new(&self.process.outages, action).of(Dependency::AWS);
+        let answer = loop {
+            let call = report_if_late(&mut retry, "Auto Scaling", LATE, call());
+            match (self.pace.make(sort, pressing(), call).await, cost) {
                 (Err(error @ AwsError::Denied(_)), Some(cost)) => {
                     self.process.outages.denied(action, cost, &error);
-                    Ok(Err(error))
+                    break Err(error);
                 }
-                (answer @ (Ok(_) | Err(AwsError::Over(_))), _) => Ok(answer),
-                (Err(error), _) => Err(error),
+                (answer @ (Ok(_) | Err(AwsError::Over(_))), _) => break answer,
+                (Err(error), _) => sleep(retry.failed(&error)).await,
             }
         };
-        Retry::new(&self.process.outages, action).of(Dependency::AWS).until_ok(once).await
+        retry.succeeded();
+        answer
     }
 
     /// Nothing if IAM forbids it.
     pub async fn describe(&self, group: &str) -> Option<Arc<[LifecycleHook]>> {
-        match self.make(DESCRIBE, &self.describing, || self.compute.hooks_of(group)).await {
+        match self.make(Sort::Describe, pending, || self.compute.hooks_of(group)).await {
             Err(AwsError::Denied(_)) => None,
             answer => Some(answer.unwrap_or_default().into()),
         }
@@ -113,8 +118,8 @@ impl HookCalls {
                     Release::AfterSteps => self.run_steps(control).await,
                     Release::Now => {}
                 }
-                match self.make(COMPLETE, &self.completing, || self.compute.complete(action)).await
-                {
+                let pressing = || self.near_deadline(control);
+                match self.make(Sort::Complete, pressing, || self.compute.complete(action)).await {
                     Ok(()) => HookOutcome::Completed,
                     Err(_) => HookOutcome::Gone,
                 }
@@ -141,8 +146,12 @@ impl HookCalls {
         tokio::select! {
             biased;
             () = steps::run(&self.steps, &self.cluster, &target) => {}
-            () = self.reach(control, |it| Some(it.deadline()?.minus(COMPLETION_MARGIN))) => {}
+            () = self.near_deadline(control) => {}
         }
+    }
+
+    async fn near_deadline(&self, control: &watch::Sender<Control>) {
+        self.reach(control, |it| Some(it.deadline()?.minus(COMPLETION_MARGIN))).await;
     }
 
     /// Sends the heartbeats, and returns when the hook is over.
@@ -170,15 +179,21 @@ impl HookCalls {
                 control.send_modify(|it| it.expiry.overdue = true);
                 pending().await
             };
+            let pressing = || self.reach(control, |it| Some(it.pressing_at()));
+            // AWS may have counted it long before its answer came.
+            let heartbeat = || async {
+                let sent = self.process.clock.now();
+                self.compute.heartbeat(action).await.map(|()| sent)
+            };
             let result = tokio::select! {
                 biased;
-                result = self.make(HEARTBEAT, &self.beating, || self.compute.heartbeat(action)) => result,
+                result = self.make(Sort::Heartbeat, pressing, heartbeat) => result,
                 never = overdue => never,
             };
             match result {
-                Ok(()) => {
+                Ok(sent) => {
                     debug!(instance = action.instance, hook = action.hook, "sent a heartbeat");
-                    control.send_modify(|it| it.expiry.renew(self.process.clock.now()));
+                    control.send_modify(|it| it.expiry.renew(sent));
                 }
                 Err(AwsError::Over(_)) => return,
                 Err(_) => control.send_modify(|it| it.expiry.heartbeats = None),

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::aws::{HookTimeouts, LONGEST_HOOK};
+use crate::aws::HookTimeouts;
+use crate::model::LONGEST_HOOK;
 use crate::util::clock::Saturating;
 
 /// For the difference between AWS's clock and ours.
@@ -92,6 +93,11 @@ impl Expiry {
         };
         (self.renewed < last)
             .then(|| self.renewed.plus(interval.max(Duration::from_secs(1))).min(last))
+    }
+
+    /// A heartbeat waits for other calls no longer than this, which is well before it is overdue.
+    pub fn pressing_at(&self) -> Timestamp {
+        self.renewed.plus(self.timeout() * 5 / 8)
     }
 
     pub fn overdue_at(&self) -> Option<Timestamp> {

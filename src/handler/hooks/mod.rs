@@ -7,6 +7,7 @@ mod calls;
 mod expiry;
 mod groups;
 pub mod owner;
+mod pace;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

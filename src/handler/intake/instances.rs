@@ -1,33 +1,60 @@
 //! What EC2 says about instances, asked in batches and remembered for a while.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
 
 use super::ownership::{Facts, ManagedTag};
-use crate::aws::{AwsError, Compute, Instance, MAX_DESCRIBED};
+use crate::aws::{AwsError, Compute, Instance, LATE, MAX_DESCRIBED};
 use crate::model::Process;
 use crate::util::clock::{Clock, Saturating};
+use crate::util::hedge::unanswered;
 use crate::util::outage::Dependency;
 use crate::util::retry::Retry;
-use crate::util::task::Tasks;
+use crate::util::task::{Tasks, if_present};
 
 /// EC2 allows an account 20 of these calls a second, so this takes a small share.
 const CALL_GAP: Duration = Duration::from_millis(100);
 const MAX_CALLS: usize = 2;
+/// While those are unanswered, an instance that a message waits for gets a further call.
+const FURTHER_CALL_GAP: Duration = Duration::from_millis(500);
+const MAX_FURTHER_CALLS: usize = 64;
+/// After this, one instance of a batch may be what holds it up, so each may be asked again.
+const BATCH_PATIENCE: Duration = Duration::from_secs(7);
 const KEPT: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
 pub struct Entry {
     /// When the call began.
     pub asked: Timestamp,
+    sent: Instant,
     /// Nothing if EC2 does not know the instance.
     pub facts: Option<Facts>,
 }
 
-type Answer = (Vec<String>, Timestamp, Result<Vec<Instance>, AwsError>);
+type Answer = (Instant, Result<Vec<Instance>, AwsError>);
+
+struct Call {
+    /// Sorted.
+    batch: Vec<String>,
+    asked: Timestamp,
+    /// The last of [`BATCH_PATIENCE`] and [`LATE`] that it has outlasted.
+    outlasted: Duration,
+}
+
+impl Call {
+    fn covers(&self, instance: &str) -> bool {
+        (self.outlasted.is_zero() || self.batch.len() == 1)
+            && self.batch.binary_search_by(|id| id.as_str().cmp(instance)).is_ok()
+    }
+
+    fn next_limit(&self) -> Option<Duration> {
+        [BATCH_PATIENCE, LATE].into_iter().find(|limit| *limit > self.outlasted)
+    }
+}
 
 pub struct InstanceCache {
     compute: Arc<dyn Compute>,
@@ -38,13 +65,14 @@ pub struct InstanceCache {
     wanted: BTreeSet<String>,
     /// New Nodes, described to learn their groups when a batch has room.
     background: BTreeSet<String>,
-    in_flight: BTreeSet<String>,
+    /// By when each was sent.
+    in_flight: BTreeMap<Instant, Call>,
     /// A zone that is down can fail any batch, so one that fails is followed by a single instance.
     batch_failed: bool,
     /// When each last failed by itself, so that the others get their turn.
     failed_alone: HashMap<String, Timestamp>,
     calls: Tasks<Answer>,
-    next_call: Timestamp,
+    next_call: Instant,
     retry: Retry,
 }
 
@@ -57,11 +85,11 @@ impl InstanceCache {
             entries: HashMap::new(),
             wanted: BTreeSet::new(),
             background: BTreeSet::new(),
-            in_flight: BTreeSet::new(),
+            in_flight: BTreeMap::new(),
             batch_failed: false,
             failed_alone: HashMap::new(),
             calls: Tasks::default(),
-            next_call: Timestamp::MIN,
+            next_call: Instant::now(),
             retry: Retry::new(&process.outages, "describing instances").of(Dependency::AWS),
         }
     }
@@ -85,7 +113,7 @@ impl InstanceCache {
 
     /// If a call for it is in flight, the caller hears of that one and can ask again.
     pub fn ask(&mut self, instance: &str) {
-        if !self.in_flight.contains(instance) {
+        if !self.in_flight.values().any(|call| call.covers(instance)) {
             self.wanted.insert(instance.into());
         }
     }
@@ -111,12 +139,38 @@ impl InstanceCache {
     /// Returns the instances of the next call that ends. Safe to cancel.
     pub async fn answered(&mut self) -> Vec<String> {
         loop {
-            let can_call = self.calls.len() < MAX_CALLS
-                && !(self.wanted.is_empty() && self.background.is_empty());
+            let limits = self.in_flight.iter();
+            let limit = limits.filter_map(|(sent, call)| Some(*sent + call.next_limit()?)).min();
+            let next_call = self.next_call();
             tokio::select! {
                 biased;
                 answer = self.calls.next() => return self.note(answer),
-                () = self.clock.sleep_until(can_call.then_some(self.next_call)) => self.call(),
+                () = if_present(limit.map(sleep_until)) => self.note_delays(),
+                () = if_present(next_call.map(reach)) => self.call(),
+            }
+        }
+    }
+
+    fn next_call(&self) -> Option<Instant> {
+        if self.in_flight.len() < MAX_CALLS {
+            return (!self.wanted.is_empty() || !self.background.is_empty())
+                .then_some(self.next_call);
+        }
+        let (latest, _) = self.in_flight.last_key_value()?;
+        (!self.wanted.is_empty() && self.in_flight.len() < MAX_CALLS + MAX_FURTHER_CALLS)
+            .then(|| self.next_call.max(*latest + FURTHER_CALL_GAP))
+    }
+
+    fn note_delays(&mut self) {
+        for (sent, call) in &mut self.in_flight {
+            let Some(limit) = call.next_limit().filter(|it| sent.elapsed() >= *it) else {
+                continue;
+            };
+            call.outlasted = limit;
+            if limit == LATE {
+                self.retry.failed(&unanswered("EC2", LATE));
+            } else {
+                self.batch_failed |= call.batch.len() > 1;
             }
         }
     }
@@ -142,18 +196,19 @@ impl InstanceCache {
     }
 
     fn call(&mut self) {
-        let batch = self.take_batch();
-        self.in_flight.extend(batch.iter().cloned());
-        let (compute, now, batch) = (self.compute.clone(), self.clock.now(), Vec::from_iter(batch));
-        self.next_call = now.plus(CALL_GAP);
-        self.calls.spawn("describing instances", async move {
-            let result = compute.describe(&batch).await;
-            (batch, now, result)
-        });
+        let (batch, asked) = (Vec::from_iter(self.take_batch()), self.clock.now());
+        let (compute, sent) = (self.compute.clone(), Instant::now());
+        self.in_flight
+            .insert(sent, Call { batch: batch.clone(), asked, outlasted: Duration::ZERO });
+        self.next_call = sent + CALL_GAP;
+        self.calls
+            .spawn("describing instances", async move { (sent, compute.describe(&batch).await) });
     }
 
-    fn note(&mut self, (batch, asked, result): Answer) -> Vec<String> {
-        self.in_flight.retain(|instance| batch.binary_search(instance).is_err());
+    fn note(&mut self, (sent, result): Answer) -> Vec<String> {
+        let Some(Call { batch, asked, .. }) = self.in_flight.remove(&sent) else {
+            return Vec::new();
+        };
         match result {
             Ok(instances) => {
                 self.retry.succeeded();
@@ -161,7 +216,10 @@ impl InstanceCache {
                     instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
                 for id in &batch {
                     let facts = found.remove(id).map(|instance| Facts::of(instance, &self.tag));
-                    self.entries.insert(id.clone(), Entry { asked, facts });
+                    // A later call may have overtaken this one.
+                    if self.entries.get(id).is_none_or(|known| known.sent <= sent) {
+                        self.entries.insert(id.clone(), Entry { asked, sent, facts });
+                    }
                 }
             }
             Err(error) => {
@@ -170,10 +228,17 @@ impl InstanceCache {
                     [alone] => _ = self.failed_alone.insert(alone.clone(), now),
                     _ => self.batch_failed = true,
                 }
-                self.next_call = now.plus(self.retry.failed(&error));
+                self.next_call = Instant::now() + self.retry.failed(&error);
                 self.background.extend(batch.iter().cloned());
             }
         }
         batch
+    }
+}
+
+/// A timer that is already due still waits for the next millisecond.
+async fn reach(time: Instant) {
+    if time > Instant::now() {
+        sleep_until(time).await;
     }
 }

@@ -35,18 +35,20 @@ impl Pass<'_> {
             entry.asked.plus(if is_trusted { TAG_TRUSTED } else { Duration::ZERO })
                 >= notice.received
         });
-        let (lookup, facts, ask) = match entry.map(|entry| (entry.asked, entry.facts.clone())) {
-            Some((_, Some(facts))) => (Lookup::Found(facts.tagged), Some(facts), false),
-            Some((asked, None)) => (Lookup::Missing, None, self.now >= asked.plus(ASK_AGAIN)),
-            None => (Lookup::Unanswered, None, true),
-        };
-        if ask {
+        let facts = entry.and_then(|entry| entry.facts.clone());
+        let absent = if entry.is_some() { Lookup::Missing } else { Lookup::Unanswered };
+        let lookup = facts.as_ref().map_or(absent, |facts| facts.lookup(self.now));
+        if !matches!(lookup, Lookup::Found(_))
+            && entry.is_none_or(|entry| self.now >= entry.asked.plus(ASK_AGAIN))
+        {
             self.intake.instances.ask(self.instance);
         }
         (lookup, facts)
     }
 
     pub(super) fn judge(&mut self, notice: &mut PendingNotice) -> Next {
+        // The clock may have been set back since.
+        notice.received = notice.received.min(self.now);
         let (lookup, facts) = self.look_up(notice);
         let group =
             notice.hook().map(|it| it.group.clone()).or_else(|| facts.as_ref()?.group.clone());
@@ -69,7 +71,7 @@ impl Pass<'_> {
         let is_exempt = !self.intake.options.urgent_needs_tag
             && notice.event().is_some_and(|event| event.kind.strength() == Strength::Urgent)
             && name.as_ref().and_then(|name| self.cases.node(name)?.instance()).is_some()
-            && matches!(lookup, Lookup::Found(_));
+            && facts.is_some();
         let (check_tag, waited) =
             (self.intake.options.check_tag && !is_exempt, notice.received.left_until(self.now));
         match ownership::judge(notice.concern(), membership, lookup, check_tag, waited) {

@@ -6,11 +6,14 @@ use jiff::Timestamp;
 
 use crate::aws::{Details, GROUP_TAG, Instance};
 use crate::model::Signal;
+use crate::util::clock::Saturating;
 
 /// A warning has two minutes, and a Node of this cluster is most likely ours.
 pub const TAG_PATIENCE: Duration = Duration::from_secs(1);
-/// EC2's reads are eventually consistent, so a new instance can be missing from them.
+/// EC2's reads are eventually consistent, so a new instance or its tags can be missing from them.
 pub const NEW_INSTANCE_PATIENCE: Duration = Duration::from_secs(30);
+/// An instance counts as new for this long.
+const NEW: Duration = Duration::from_mins(5);
 
 /// `key`, or `key=value`.
 #[derive(Clone, Debug)]
@@ -68,6 +71,15 @@ impl Facts {
         }
     }
 
+    pub fn lookup(&self, now: Timestamp) -> Lookup {
+        let is_new = self.launched.is_some_and(|launched| now < launched.plus(NEW));
+        if is_new && self.tagged == Tagged::No {
+            Lookup::NewAndUntagged
+        } else {
+            Lookup::Found(self.tagged)
+        }
+    }
+
     /// What the instance's case should know of them.
     pub fn signals(&self) -> impl Iterator<Item = Signal> + use<> {
         let machine = Signal::Described(Box::new(self.details.unpack()));
@@ -79,6 +91,8 @@ impl Facts {
 pub enum Lookup {
     Unanswered,
     Missing,
+    /// Its tag may have yet to show.
+    NewAndUntagged,
     Found(Tagged),
 }
 
@@ -121,19 +135,17 @@ pub fn judge(
 ) -> Ownership {
     let known = matches!(membership, Membership::Member | Membership::Departed);
     let may_skip_tag = known && (!check_tag || concern == Concern::Warning);
+    let may_yet_show = (membership == Membership::Member || concern == Concern::Hook)
+        && waited < NEW_INSTANCE_PATIENCE;
     let tagged = match lookup {
         // Even with no tag to check, the launch time is worth a short wait: it exposes a stale message.
         Lookup::Unanswered if may_skip_tag && waited >= TAG_PATIENCE => return Ownership::Ours,
         Lookup::Unanswered => return Ownership::Undecided,
         Lookup::Missing if may_skip_tag => return Ownership::Ours,
-        Lookup::Missing => {
-            let may_be_new = membership == Membership::Member || concern == Concern::Hook;
-            return if may_be_new && waited < NEW_INSTANCE_PATIENCE {
-                Ownership::Undecided
-            } else {
-                Ownership::Unmanaged
-            };
-        }
+        Lookup::Missing if may_yet_show => return Ownership::Undecided,
+        Lookup::Missing => return Ownership::Unmanaged,
+        Lookup::NewAndUntagged if check_tag && may_yet_show => return Ownership::Undecided,
+        Lookup::NewAndUntagged => Tagged::No,
         Lookup::Found(tagged) => tagged,
     };
     match (tagged, membership) {
@@ -164,6 +176,10 @@ mod tests {
             (Hook, Member, Unanswered, false, 1, Ours),
             (Hook, Stranger, Missing, true, 29, Undecided),
             (Hook, Stranger, Missing, true, 30, Unmanaged),
+            (Hook, Stranger, NewAndUntagged, true, 29, Undecided),
+            (Other, Member, NewAndUntagged, true, 30, Unmanaged),
+            (Other, Stranger, NewAndUntagged, true, 0, Unmanaged),
+            (Warning, Member, NewAndUntagged, false, 0, Ours),
             (Hook, Stranger, Found(ByValue), true, 0, Ours),
             (Hook, Sibling, Found(ByKey), true, 0, Ours),
             (Hook, Departed, Found(ByKey), true, 0, Ours),

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
+use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
-use reqwest::{Method, StatusCode};
 
 use super::parse::Malformed;
 use super::token::{self, Access, TokenCache};
 use super::wire::{self, Reply, Wire};
+use crate::util::clock::Clock;
 use crate::util::retry::{Backoff, Failure};
 
 const TOKEN_HEADER: &str = "x-aws-ec2-metadata-token";
 
-/// With [`wire::TIMEOUT`], this stays under two seconds.
+/// Between tries at a request whose connection failed.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
@@ -35,9 +36,15 @@ pub struct Client<'a> {
     pub wire: &'a Wire,
     pub tokens: &'a TokenCache,
     pub tries: u32,
+    pub clock: Clock,
 }
 
 impl Client<'_> {
+    /// How long its tries take when none is answered.
+    pub fn patience(&self) -> Duration {
+        wire::PATIENCE.saturating_mul(self.tries).clamp(wire::PATIENCE, wire::TIMEOUT / 2)
+    }
+
     /// The item at `path` under `/latest/`, or `None` if IMDS has no such item.
     pub async fn get(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
         // Waits on this channel cannot fail, since `self.tokens` holds its sender.
@@ -70,8 +77,8 @@ impl Client<'_> {
         }
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         loop {
-            match self.wire.send(Method::GET, path, headers.clone()).await {
-                Err(wire::Error::TimedOut | wire::Error::Transport(_))
+            match self.wire.get(path, &headers, self.clock).await {
+                Err(wire::Error::Transport(_))
                     if backoff.failures() < self.tries.saturating_sub(1) =>
                 {
                     tokio::time::sleep(backoff.fail(None)).await;

@@ -23,6 +23,7 @@ pub use self::wire::SetupError;
 use self::wire::Wire;
 use crate::model::{Kind, Needs, Process};
 use crate::monitor::{Delivery, Monitor};
+use crate::util::clock::Clock;
 
 /// What to poll, where and how often.
 #[derive(Clone, Debug)]
@@ -31,7 +32,7 @@ pub struct Options {
     pub node: String,
     /// The service's base URL, without `/latest`.
     pub url: Url,
-    /// Attempts at a request that gets no reply.
+    /// Attempts at a request that gets no reply, before its poll counts as failing.
     pub tries: u32,
     pub spot_interval: Duration,
     /// For every kind but spot.
@@ -54,8 +55,8 @@ impl Imds {
         options.kinds.sort();
         options.kinds.dedup();
         Ok(Self {
-            spot_wire: Wire::new(&options.url)?,
-            shared_wire: Wire::new(&options.url)?,
+            spot_wire: Wire::new(&options.url, wire::TIMEOUT)?,
+            shared_wire: Wire::new(&options.url, wire::TIMEOUT)?,
             options,
         })
     }
@@ -71,21 +72,24 @@ impl Monitor for Imds {
         Needs::default()
     }
 
+    async fn ask_the_time(&self, clock: Clock) {
+        let _ = token::request(&self.shared_wire, clock).await;
+    }
+
     async fn run(&self, process: &Process, deliveries: &UnboundedSender<Delivery>) {
-        let options = &self.options;
+        let (options, clock, outages) = (&self.options, process.clock, &process.outages);
         let tokens = token::TokenCache::default();
-        let spot = Client { wire: &self.spot_wire, tokens: &tokens, tries: options.tries };
+        let spot = Client { wire: &self.spot_wire, tokens: &tokens, tries: options.tries, clock };
         let shared = Client { wire: &self.shared_wire, ..spot };
         let send =
             |signal| _ = deliveries.send(Delivery::Node(options.node.clone(), Box::new(signal)));
-        let (clock, outages) = (process.clock, &process.outages);
-        let poller = Poller { clock, outages, send: &send, maybe_restarted: Default::default() };
+        let poller = Poller { outages, send: &send, maybe_restarted: Default::default() };
         let polls = options.kinds.iter().map(|&kind| match kind {
             Kind::Spot => poller.follow(kind, &spot, options.spot_interval),
             _ => poller.follow(kind, &shared, options.interval),
         });
         tokio::select! {
-            _ = tokens.keep_fresh(&self.shared_wire, outages) => {}
+            _ = tokens.keep_fresh(&self.shared_wire, clock, outages) => {}
             _ = join(join_all(polls), poller.follow_starts(&shared)) => {}
             () = deliveries.closed() => {}
         }

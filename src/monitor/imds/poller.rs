@@ -1,15 +1,19 @@
 //! The polling loops: one for each kind, and one for the instance's start time.
 
+use std::future::pending;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures::future::maybe_done;
 use jiff::Timestamp;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{Client, Error};
 use super::parse::{self, History, Listing};
+use super::wire::{self, PATIENCE};
 use crate::model::{Kind, Machine, Signal};
-use crate::util::clock::Clock;
+use crate::util::hedge::report_if_late;
 use crate::util::outage::{Dependency, Outages};
 use crate::util::retry::Retry;
 
@@ -24,7 +28,6 @@ pub const IDENTITY: &str = "dynamic/instance-identity/document";
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
 pub struct Poller<'a> {
-    pub clock: Clock,
     pub outages: &'a Outages,
     pub send: &'a (dyn Fn(Signal) + Sync),
     pub maybe_restarted: Notify,
@@ -52,7 +55,15 @@ impl Poller<'_> {
         let mut last = None;
         loop {
             let began = Instant::now();
-            let period = match read(kind, client, &mut history, self.clock).await {
+            let poll = async {
+                let listing = read(kind, client, &mut history).await?;
+                // Another reply settles the time, before a deadline is judged by it.
+                match client.clock.is_in_doubt() {
+                    true => read(kind, client, &mut history).await.or(Ok(listing)),
+                    false => Ok::<_, Error>(listing),
+                }
+            };
+            let period = match report_if_late(&mut retry, "IMDS", client.patience(), poll).await {
                 Ok(listing) => {
                     retry.succeeded();
                     last = Some(self.report(kind, listing, last));
@@ -126,8 +137,8 @@ pub async fn read(
     kind: Kind,
     client: &Client<'_>,
     history: &mut LastHistory,
-    clock: Clock,
 ) -> Result<Listing, Error> {
+    let clock = client.clock;
     let (path, parse): (_, fn(&[u8], Timestamp) -> _) = match kind {
         Kind::Spot => (SPOT, parse::spot),
         Kind::ScaleIn => (TARGET_STATE, parse::target_state),
@@ -135,8 +146,15 @@ pub async fn read(
         // Only the queue tells of these.
         Kind::CapacityReservation | Kind::StateChange => return Ok(Listing::default()),
         Kind::Maintenance => {
-            let (body, history) = tokio::join!(client.get(SCHEDULED), history.refresh(client));
-            let body = body?.unwrap_or_else(|| b"[]".into());
+            let mut past = pin!(maybe_done(read_history(client)));
+            let body = tokio::select! {
+                body = client.get(SCHEDULED) => body?.unwrap_or_else(|| b"[]".into()),
+                never = async { past.as_mut().await; pending().await } => never,
+            };
+            // The history may take as long as the list, and is not worth a much longer wait.
+            let _ = timeout(PATIENCE, past.as_mut()).await;
+            let late = || Err(wire::Error::TimedOut(PATIENCE).into());
+            let history = history.update(past.take_output().unwrap_or_else(late));
             return Ok(parse::maintenance(&body, history, clock.now())?);
         }
     };
@@ -152,7 +170,6 @@ pub async fn read_identity(client: &Client<'_>) -> Result<parse::Identity, Error
 }
 
 async fn read_history(client: &Client<'_>) -> Result<History, Error> {
-    // It is not worth waiting for.
     let body = Client { tries: 1, ..*client }.get(HISTORY).await?;
     Ok(parse::history(body.as_deref().unwrap_or(b"[]"))?)
 }
@@ -170,8 +187,8 @@ impl LastHistory {
         Self { history: History::default(), retry }
     }
 
-    async fn refresh(&mut self, client: &Client<'_>) -> &History {
-        match read_history(client).await {
+    fn update(&mut self, read: Result<History, Error>) -> &History {
+        match read {
             Ok(history) => {
                 self.retry.succeeded();
                 self.history = history;

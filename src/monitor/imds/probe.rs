@@ -5,7 +5,7 @@ use futures::future::{join, join_all};
 use super::client::{Client, Error};
 use super::poller::{self, LastHistory};
 use super::token::{self, Access};
-use super::wire::Wire;
+use super::wire::{PATIENCE, Wire};
 use super::{Options, SetupError};
 use crate::model::Kind;
 use crate::util::clock::Clock;
@@ -35,17 +35,18 @@ pub enum Unread {
 }
 
 pub async fn probe(options: &Options) -> Result<Probe, SetupError> {
-    let (wire, tokens) = (Wire::new(&options.url)?, token::TokenCache::default());
-    let client = Client { wire: &wire, tokens: &tokens, tries: options.tries.min(MOST_TRIES) };
+    let (tries, clock) = (options.tries.clamp(1, MOST_TRIES), Clock::System);
+    let (wire, tokens) = (Wire::new(&options.url, PATIENCE * tries)?, token::TokenCache::default());
+    let client = Client { wire: &wire, tokens: &tokens, tries, clock };
     let outages = Outages::default();
     let kinds = options.kinds.iter().map(async |&kind| {
         let history = &mut LastHistory::new(&outages);
-        let listing = poller::read(kind, &client, history, Clock::System).await;
+        let listing = poller::read(kind, &client, history).await;
         (kind, listing.map(|listing| listing.active.len()).map_err(|error| error.to_string()))
     });
     let (identity, kinds) = tokio::select! {
         read = join(poller::read_identity(&client), join_all(kinds)) => read,
-        never = tokens.keep_fresh(&wire, &outages) => never,
+        never = tokens.keep_fresh(&wire, clock, &outages) => never,
     };
     let token = match tokens.access().borrow().clone() {
         Access::Token(_) => Ok(()),

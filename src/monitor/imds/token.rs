@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, HeaderValue};
-use reqwest::{Method, StatusCode};
 use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
 
 use super::wire::{self, Wire};
 
+use crate::util::clock::Clock;
+use crate::util::hedge::Attempts;
 use crate::util::outage::Outages;
 use crate::util::retry::{Failure, Retry};
 
@@ -72,13 +75,26 @@ impl TokenCache {
         self.refusals.notify_waiters();
     }
 
-    pub async fn keep_fresh(&self, wire: &Wire, outages: &Outages) -> ! {
+    pub async fn keep_fresh(&self, wire: &Wire, clock: Clock, outages: &Outages) -> ! {
         let mut retry = Retry::new(outages, "getting an IMDSv2 token").up_to(RETRY_V2_AFTER);
         // It outlives a failed renewal, until IMDS refuses it.
         let mut held = None;
+        // A request that is late stays open while IMDSv1 is tried, in case IMDS is only slow.
+        let (mut requests, mut late_token) = (Attempts::default(), None);
         loop {
-            let (access, pause) = match request(wire).await {
+            let answer = match late_token.take() {
+                Some(token) => Ok(token),
+                None => {
+                    requests.push(request(wire, clock));
+                    timeout(wire::PATIENCE, requests.next()).await.unwrap_or_else(|_| {
+                        wire.reconnect();
+                        Err(Error::TimedOut)
+                    })
+                }
+            };
+            let (access, pause) = match answer {
                 Ok(token) => {
+                    requests = Attempts::default();
                     retry.succeeded();
                     held = Some(token.clone());
                     (Access::Token(token), RENEW_AFTER)
@@ -92,8 +108,10 @@ impl TokenCache {
             // Listen before publishing, so that no refusal of the new token is missed.
             let refusal = self.refusals.notified();
             self.access.send_replace(access);
-            if tokio::time::timeout(pause, refusal).await.is_ok() {
-                held = None;
+            tokio::select! {
+                () = refusal => held = None,
+                () = sleep(pause) => {}
+                Ok(token) = requests.outcome() => late_token = Some(token),
             }
         }
     }
@@ -111,13 +129,13 @@ fn fall_back(error: Error, usual: Duration) -> (Access, Duration) {
     }
 }
 
-async fn request(wire: &Wire) -> Result<HeaderValue, Error> {
+pub async fn request(wire: &Wire, clock: Clock) -> Result<HeaderValue, Error> {
     let mut headers = HeaderMap::new();
     headers.insert(LIFETIME_HEADER, LIFETIME.as_secs().into());
-    let reply = match wire.send(Method::PUT, "api/token", headers).await {
+    let reply = match wire.put("api/token", headers, clock).await {
         Ok(reply) if reply.status == StatusCode::OK => reply,
         Ok(reply) => return Err(Error::Status(reply.status)),
-        Err(wire::Error::TimedOut) => return Err(Error::TimedOut),
+        Err(wire::Error::TimedOut(_)) => return Err(Error::TimedOut),
         Err(error) => return Err(Error::Wire(error)),
     };
     let mut token = HeaderValue::from_bytes(reply.body.trim_ascii())

@@ -7,8 +7,9 @@ mod process;
 mod tests;
 
 use std::fmt;
+use std::sync::atomic::AtomicU64;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -89,6 +90,7 @@ pub struct Metrics {
     pods: Tally,
     open_cases: Family<Labels, Gauge>,
     failing: Family<Labels, Gauge>,
+    clock_skew: Gauge<f64, AtomicU64>,
     webhooks: Family<[(&'static str, String); 2], Counter>,
     hooks: Tally,
     messages: Tally,
@@ -155,6 +157,11 @@ impl Metrics {
                 all,
                 "dependency_failing",
                 "1 while a dependency fails the readiness probe",
+            ),
+            clock_skew: add(
+                all,
+                "clock_skew_seconds",
+                "How far this machine's clock is ahead of AWS's",
             ),
             webhooks: add(all, "webhooks", "Messages to each webhook target"),
             hooks: Tally::new(
@@ -264,6 +271,10 @@ impl Metrics {
         if !leading {
             self.nth.set_tagged(0, 0);
         }
+    }
+
+    pub fn set_clock_offset(&self, offset: SignedDuration) {
+        self.clock_skew.set((-offset).as_secs_f64());
     }
 
     pub fn is_leading(&self) -> bool {

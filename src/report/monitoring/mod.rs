@@ -90,6 +90,7 @@ fn answer(reporter: &Reporter, page: Option<Page>) -> Response<String> {
         Some(Page::Liveness) => verdict(health.why_not_alive().as_slice()),
         Some(Page::Readiness) => verdict(&health.why_not_ready(&outages.report())),
         Some(Page::Metrics) => {
+            metrics.set_clock_offset(reporter.clock.offset());
             metrics.count_cases(&reporter.views.lock());
             rendered(prometheus_text::CONTENT_TYPE, metrics.render(&outages.report()))
         }

@@ -14,7 +14,11 @@ use super::redact::Redactor;
 use crate::config::{Pairs, Secret};
 use crate::util::clock::Saturating;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// The most that Standard Webhooks advises. A post that is given up sooner may arrive twice.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A post cannot be copied to find out whether its connection has died, so none is kept for long.
+const LONGEST_IDLE: Duration = Duration::from_secs(2);
 
 /// Enough of an answer for its reason.
 const LONGEST_ANSWER: usize = 4096;
@@ -78,6 +82,7 @@ impl Http {
                 .redirect(redirect::Policy::custom(follow_if_safe))
                 .referer(false)
                 .timeout(TIMEOUT)
+                .pool_idle_timeout(LONGEST_IDLE)
                 .user_agent(concat!("lifeboat/", env!("CARGO_PKG_VERSION")));
             if let Some(proxy) = &proxy {
                 builder = builder.proxy(Proxy::all(proxy.clone())?);

@@ -2,7 +2,10 @@
 
 mod access;
 mod advisories;
+mod aws_faults;
+mod aws_limits;
 mod delivery;
+mod ec2_reads;
 mod ends;
 mod hook_ends;
 mod hook_owners;

@@ -11,6 +11,7 @@ mod aws;
 mod container;
 mod control_plane;
 mod daemon;
+mod dates;
 mod helm;
 mod imds;
 mod kubelet;

@@ -46,6 +46,8 @@ pub enum Mishap {
     Redirect(u16, String),
     /// No answer.
     Hang,
+    /// It is accepted, after this long.
+    Slow(Duration),
 }
 
 /// One request.
@@ -151,6 +153,10 @@ async fn answer(dialect: Dialect, state: Arc<Mutex<State>>, mut post: Post) -> R
     };
     match (mishap, refusal) {
         (Some(Mishap::Hang), _) => std::future::pending().await,
+        (Some(Mishap::Slow(delay)), _) => {
+            tokio::time::sleep(delay).await;
+            "ok".into_response()
+        }
         (Some(Mishap::Status(code)), _) => {
             (StatusCode::from_u16(code).unwrap(), echo).into_response()
         }

@@ -1,6 +1,6 @@
 //! An HTTP server that a busy test cannot stall, and that can vanish as a crashed one does.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::thread::JoinHandle;
 
 use axum::Router;
@@ -20,6 +20,7 @@ impl Served {
         let serve = async move {
             let listener = TcpListener::from_std(listener).expect("a listener");
             let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+            let app = app.into_make_service_with_connect_info::<SocketAddr>();
             tokio::spawn(axum::serve(listener, app).into_future());
             let _ = dropped.await;
         };

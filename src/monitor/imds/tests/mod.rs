@@ -378,5 +378,5 @@ async fn the_monitor_ends_with_its_receiver() {
 #[test]
 fn a_url_that_is_not_http_is_refused() {
     let url = "localhost:1338".parse().unwrap();
-    assert!(matches!(Wire::new(&url), Err(SetupError::Scheme)));
+    assert!(matches!(Wire::new(&url, wire::TIMEOUT), Err(SetupError::Scheme)));
 }

@@ -40,6 +40,10 @@ impl BatchSchedule {
         self.paused_until = self.paused_until.max(Some(time));
     }
 
+    pub fn is_paused(&self, now: Instant) -> bool {
+        self.paused_until > Some(now)
+    }
+
     pub fn next(&self) -> Option<Instant> {
         let (first, _) = self.order.first().filter(|_| self.calls < MOST_CALLS)?;
         self.paused_until.max(Some(*first))

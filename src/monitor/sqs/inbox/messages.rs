@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::MessageId;
 use super::batches::BatchSchedule;
+use super::polls::LONG_POLL;
 use crate::aws::Message;
 use crate::model::{Notice, Reading};
 use crate::monitor::Disposal;
@@ -14,6 +15,12 @@ use crate::monitor::sqs::parse::{self, Content};
 
 /// A dead-letter queue with a `maxReceiveCount` up to this gets the unreadable messages.
 const UNREADABLE_RECEIVES: u32 = 5;
+/// A longer one is deleted at once, since a queue full of them would keep returning ahead of a warning.
+const LONGEST_UNREADABLE_KEPT: usize = 256 << 10;
+
+/// A long poll goes on at SQS when its reader or its connection is gone, and hides what it takes.
+/// So it hides only this long, and what does arrive is extended at once.
+const BRIEF_VISIBILITY: Duration = Duration::from_secs(3);
 
 /// How long a delete waits for others to share its call.
 const LINGER: Duration = Duration::from_millis(20);
@@ -47,6 +54,8 @@ struct Entry {
     /// From the latest delivery; an older one may delete nothing.
     receipt: String,
     touched: Instant,
+    /// It is hidden only briefly, until an extension gets through.
+    is_brief: bool,
 }
 
 pub struct HeldMessages {
@@ -57,6 +66,8 @@ pub struct HeldMessages {
     deletes: BatchSchedule,
     extensions: BatchSchedule,
     swept: Instant,
+    /// While extensions are refused or slow, a brief visibility would only use up receives.
+    not_brief_until: Instant,
 }
 
 impl HeldMessages {
@@ -69,30 +80,44 @@ impl HeldMessages {
             deletes: BatchSchedule::new(LINGER),
             extensions: BatchSchedule::new(options.visibility_timeout / 4),
             swept: now,
+            not_brief_until: now,
         }
     }
 
-    /// How long a receive or an extension hides a message.
+    /// How long an extension hides a message.
     pub fn hiding(&self) -> Duration {
         let limit = if self.is_fifo { FIFO_VISIBILITY } else { Duration::MAX };
         self.visibility_timeout.min(limit)
     }
 
-    /// Takes one delivery, and says what it holds unless that is known already.
+    /// How long a poll that may `wait` hides what it takes.
+    pub fn first_hiding(&self, wait: Duration, now: Instant) -> Duration {
+        let is_brief = !wait.is_zero() && now >= self.not_brief_until;
+        self.hiding().min(if is_brief { BRIEF_VISIBILITY } else { Duration::MAX })
+    }
+
+    /// Takes one delivery, which is `hidden` so long, and says what it holds unless that is known.
     pub fn receive(
         &mut self,
         id: &MessageId,
         message: Message,
+        hidden: Duration,
         now: Instant,
     ) -> Option<(Reading, Vec<Notice>)> {
-        let (state, news) = match self.entries.get(id).map(|entry| entry.state) {
+        let (known, is_brief) = (self.entries.get(id), hidden < self.hiding());
+        let has_slipped = known.is_some_and(|entry| entry.is_brief || entry.state == State::Held);
+        if has_slipped || self.extensions.is_paused(now) {
+            self.not_brief_until = now + self.visibility_timeout + LONG_POLL;
+        }
+        let (state, news) = match known.map(|entry| entry.state) {
             Some(State::Held) => (State::Held, None),
             Some(State::Deleting | State::Deleted) => (State::Deleting, None),
             Some(State::Left(until)) if now < until => (State::Left(until), None),
             Some(State::Unreadable(receives)) => self.read(&message, receives),
             Some(State::Left(_)) | None => self.read(&message, 0),
         };
-        self.entries.insert(id.clone(), Entry { state, receipt: message.receipt, touched: now });
+        self.entries
+            .insert(id.clone(), Entry { state, receipt: message.receipt, touched: now, is_brief });
         self.schedule(id, state, now);
         news
     }
@@ -108,7 +133,8 @@ impl HeldMessages {
             }
             Err(cause) => {
                 let receives = message.receives.max(earlier + 1);
-                let deleted = receives > UNREADABLE_RECEIVES;
+                let deleted =
+                    receives > UNREADABLE_RECEIVES || message.body.len() > LONGEST_UNREADABLE_KEPT;
                 let state = if deleted { State::Deleting } else { State::Unreadable(receives) };
                 (state, Reading::Unreadable { cause: cause.to_string(), receives, deleted })
             }
@@ -131,9 +157,11 @@ impl HeldMessages {
 
     fn schedule(&mut self, id: &MessageId, state: State, now: Instant) {
         self.extensions.remove(id);
+        let is_brief = self.entries.get(id).is_some_and(|entry| entry.is_brief);
         match state {
-            State::Held if !self.is_fifo => self.extensions.set(id, now + self.hiding() / 2),
             State::Deleting => self.deletes.set(id, now + LINGER),
+            _ if is_brief => self.extensions.set(id, now + LINGER),
+            State::Held if !self.is_fifo => self.extensions.set(id, now + self.hiding() / 2),
             _ => {}
         }
     }
@@ -144,8 +172,11 @@ impl HeldMessages {
         let entry = self.entries.get_mut(id).filter(|entry| entry.receipt == receipt);
         match (action, entry) {
             (BatchAction::Delete, Some(entry)) => entry.state = State::Deleted,
-            (BatchAction::Extend, Some(Entry { state: State::Held, .. })) => {
-                self.schedule(id, State::Held, sent);
+            (BatchAction::Extend, Some(entry)) => {
+                entry.is_brief = false;
+                if entry.state == State::Held {
+                    self.schedule(id, State::Held, sent);
+                }
             }
             _ => {}
         }
@@ -196,6 +227,7 @@ impl HeldMessages {
             let is_kept = is_open || now - entry.touched < MEMORY;
             if !is_kept {
                 self.deletes.remove(id);
+                self.extensions.remove(id);
             }
             is_kept
         });

@@ -7,6 +7,7 @@
 mod batches;
 mod burst;
 mod messages;
+mod polls;
 #[cfg(test)]
 mod tests;
 mod worker;

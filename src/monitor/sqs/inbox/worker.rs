@@ -7,22 +7,28 @@ use futures::future::BoxFuture;
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::debug;
 
 use super::burst::Burst;
 use super::messages::{BatchAction, HeldMessages};
+use super::polls::{LONG_POLL, Polls};
 use super::{HIDE, MessageId, Sqs, WITHOUT_HIDING};
-use crate::aws::{AwsError, MAX_BATCH, Message, Queue, Rejection};
+use crate::aws::{AwsError, LATE, MAX_BATCH, Message, Queue, Rejection};
 use crate::model::{Process, Progress, Subject};
 use crate::monitor::{Delivery, Disposal, Receipt};
 use crate::util::clock::Saturating;
+use crate::util::hedge::unanswered;
 use crate::util::outage::Dependency;
 use crate::util::retry::Retry;
 
 const QUEUE: Dependency = Dependency { name: "queue", monitor: Some("SQS_MONITOR") };
-const POLLS: usize = 4;
-const LONG_POLL: Duration = Duration::from_secs(20);
+
+/// How long messages wait for a second reply to say what time it is.
+const CLOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// With no answer for this long, the next poll that is overdue counts as a failure.
+const SILENCE: Duration = Duration::from_secs(15);
 
 /// Between empty long polls, in case the server does not wait.
 const LEAST_POLL_GAP: Duration = Duration::from_millis(50);
@@ -33,9 +39,10 @@ const DENIED_GAP: Duration = Duration::from_secs(300);
 const CLOSING_CALLS: usize = 32;
 
 struct Poll {
+    number: u64,
     sent: Instant,
-    was_short: bool,
-    retry: Retry,
+    wait: Duration,
+    hiding: Duration,
     reply: Result<Vec<Message>, AwsError>,
 }
 
@@ -55,8 +62,12 @@ pub struct QueueWorker<'a> {
     settled: mpsc::UnboundedReceiver<(MessageId, Disposal)>,
     messages: HeldMessages,
     burst: Burst,
+    schedule: Polls,
+    /// When a poll last succeeded.
+    heard: Instant,
     polls: FuturesUnordered<BoxFuture<'static, Poll>>,
     batches: FuturesUnordered<BoxFuture<'static, Batch>>,
+    receiving: Retry,
     deleting: Retry,
     extending: Retry,
 }
@@ -71,8 +82,11 @@ impl<'a> QueueWorker<'a> {
         Self {
             messages: HeldMessages::new(options.clone(), queue.is_fifo(), Instant::now()),
             burst: Burst::default(),
+            schedule: Polls::default(),
+            heard: Instant::now(),
             polls: FuturesUnordered::new(),
             batches: FuturesUnordered::new(),
+            receiving: Retry::new(&process.outages, "receiving messages").of(QUEUE),
             deleting: Retry::new(&process.outages, "deleting messages"),
             extending: Retry::new(&process.outages, "keeping messages hidden"),
             queue: queue.clone(),
@@ -85,12 +99,10 @@ impl<'a> QueueWorker<'a> {
 
     /// Works until nobody takes its deliveries, and then tidies up.
     pub async fn run(mut self) {
-        for _ in 0..POLLS {
-            let retry = Retry::new(&self.process.outages, "receiving messages").of(QUEUE);
-            self.poll(Instant::now(), false, retry);
-        }
+        self.poll(Instant::now(), LONG_POLL);
         loop {
-            let wake = self.messages.next_due().into_iter().chain(self.burst.ends()).min();
+            let times = [self.messages.next_due(), self.burst.ends(), self.schedule.next_overdue()];
+            let wake = times.into_iter().flatten().min();
             tokio::select! {
                 biased;
                 Some((id, disposal)) = self.settled.recv() => {
@@ -102,7 +114,13 @@ impl<'a> QueueWorker<'a> {
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             }
             let now = Instant::now();
-            if self.burst.has_ended(now) {
+            if self.schedule.pass_over(now) {
+                self.replace_overdue(now);
+            }
+            if self
+                .burst
+                .has_ended(self.schedule.awaits_short() && !self.receiving.is_failing(), now)
+            {
                 self.deliver(Delivery::Busy(false));
             }
             self.send_due(BatchAction::Delete, now);
@@ -111,37 +129,66 @@ impl<'a> QueueWorker<'a> {
         }
     }
 
-    fn poll(&mut self, sent: Instant, is_short: bool, retry: Retry) {
-        let (queue, hiding) = (self.queue.clone(), self.messages.hiding());
-        // After a failure, a poll that does not wait shows at once whether the queue is back.
-        let wait = if is_short || retry.is_failing() { Duration::ZERO } else { LONG_POLL };
+    fn poll(&mut self, sent: Instant, wait: Duration) {
+        let (queue, clock) = (self.queue.clone(), self.process.clock);
+        let (number, hiding) =
+            (self.schedule.begin(sent, wait), self.messages.first_hiding(wait, sent));
         self.polls.push(Box::pin(async move {
             if sent > Instant::now() {
                 sleep_until(sent).await;
             }
-            Poll { sent, was_short: is_short, retry, reply: queue.receive(wait, hiding).await }
+            let mut reply = queue.receive(wait, hiding).await;
+            if let Ok(messages) = &mut reply
+                && clock.is_in_doubt()
+                && let Ok(Ok(more)) =
+                    timeout(CLOCK_PATIENCE, queue.receive(Duration::ZERO, hiding)).await
+            {
+                messages.extend(more);
+            }
+            Poll { number, sent, wait, hiding, reply }
         }));
     }
 
-    fn polled(&mut self, Poll { sent, was_short, mut retry, reply }: Poll) {
+    fn polled(&mut self, Poll { number, sent, wait, hiding, reply }: Poll) {
         let now = Instant::now();
-        let brought_any = reply.as_ref().is_ok_and(|messages| !messages.is_empty());
-        let next = match reply {
+        self.schedule.end(number);
+        let (next, wait) = match reply {
             Ok(messages) => {
-                retry.succeeded();
-                messages.into_iter().for_each(|message| self.receive(message, now));
-                if brought_any || was_short { now } else { now.max(sent + LEAST_POLL_GAP) }
+                self.heard = now;
+                self.receiving.succeeded();
+                let is_prompt = wait.is_zero() || !messages.is_empty();
+                if !messages.is_empty() {
+                    messages.into_iter().for_each(|message| self.receive(message, hiding, now));
+                    (0..self.schedule.room()).for_each(|_| self.poll(now, Duration::ZERO));
+                }
+                (if is_prompt { now } else { now.max(sent + LEAST_POLL_GAP) }, LONG_POLL)
             }
-            Err(error) => now + retry.failed(&error),
+            // It was replaced long ago, and says nothing of the queue as it is now.
+            Err(_) if sent + LATE < self.heard => (now, LONG_POLL),
+            // A poll that does not wait shows at once whether the queue is back.
+            Err(error) => (now + self.receiving.failed(&error), Duration::ZERO),
         };
-        let is_short = self.burst.polled(was_short, brought_any, now);
-        self.poll(next, is_short, retry);
+        if !self.schedule.awaits_any() {
+            self.poll(next, wait);
+        }
     }
 
-    fn receive(&mut self, message: Message, now: Instant) {
+    fn replace_overdue(&mut self, now: Instant) {
+        self.queue.reconnect();
+        if now - self.heard >= SILENCE {
+            self.receiving.failed(&unanswered("SQS", SILENCE));
+        }
+        if !self.schedule.awaits_any() {
+            self.poll(now, LONG_POLL);
+        }
+    }
+
+    fn receive(&mut self, message: Message, hidden: Duration, now: Instant) {
         let id = MessageId::from(message.id.as_str());
         let age = message.sent.map(|sent| sent.left_until(self.process.clock.now()));
-        let Some((reading, notices)) = self.messages.receive(&id, message, now) else { return };
+        let Some((reading, notices)) = self.messages.receive(&id, message, hidden, now) else {
+            return;
+        };
         let progress = Progress::Message { id: id.to_string(), age, reading };
         self.process.listener.hear(Subject::default(), &progress);
         if !notices.is_empty() {

@@ -19,6 +19,9 @@ use crate::model::{Channel, Event, Kind, Notice};
 /// The most that SQS carries.
 const LARGEST_BODY: usize = 1 << 20;
 
+/// Parsed, a value takes up to a hundred times its text. AWS's largest events have a few thousand.
+const MOST_VALUES: usize = 20_000;
+
 /// SNS envelopes around one payload. Within each, serde_json stops at 128 levels.
 const MOST_ENVELOPES: usize = 3;
 
@@ -37,6 +40,8 @@ pub enum Content {
 pub enum Unreadable {
     #[error("over {LARGEST_BODY} bytes")]
     TooLarge,
+    #[error("over {MOST_VALUES} JSON values")]
+    TooManyValues,
     #[error("not JSON: {0}")]
     Syntax(#[from] serde_json::Error),
     #[error("the Message in its SNS envelope is not JSON: {0}")]
@@ -54,7 +59,7 @@ pub fn message(body: &str, region: &str) -> Result<Content, Unreadable> {
     if body.len() > LARGEST_BODY {
         return Err(Unreadable::TooLarge);
     }
-    let mut document: Value = serde_json::from_str(body)?;
+    let mut document: Value = serde_json::from_str(bounded(body)?)?;
     for _ in 0..=MOST_ENVELOPES {
         let fields = Fields::of(&document).ok_or(Unreadable::Unknown)?;
         if fields.has("source") {
@@ -65,9 +70,8 @@ pub fn message(body: &str, region: &str) -> Result<Content, Unreadable> {
                 return Ok(Content::Subscription { topic: fields.arn("TopicArn")?.into() });
             }
             "UnsubscribeConfirmation" => return Ok(Content::NoConcern("subscription ended")),
-            _ if fields.has("Message") => {
-                serde_json::from_str(fields.text("Message")?).map_err(Unreadable::Payload)?
-            }
+            _ if fields.has("Message") => serde_json::from_str(bounded(fields.text("Message")?)?)
+                .map_err(Unreadable::Payload)?,
             _ if fields.has("LifecycleTransition") || fields.has("Event") => {
                 return auto_scaling::event(fields, None);
             }
@@ -75,6 +79,24 @@ pub fn message(body: &str, region: &str) -> Result<Content, Unreadable> {
         };
     }
     Err(Unreadable::TooDeep)
+}
+
+/// Counts the values without building them.
+fn bounded(json: &str) -> Result<&str, Unreadable> {
+    let (mut values, mut is_text, mut is_escaped) = (0, false, false);
+    for &byte in json.as_bytes() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_text = !is_text,
+            b',' | b'[' | b'{' if !is_text => values += 1,
+            _ => {}
+        }
+        if values > MOST_VALUES {
+            return Err(Unreadable::TooManyValues);
+        }
+    }
+    Ok(json)
 }
 
 fn event_bridge(envelope: Fields, region: &str) -> Result<Content, Unreadable> {

@@ -2,11 +2,13 @@
 
 use std::fs;
 
+use http::HeaderMap;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::server::{Refusal, elements, text};
 use super::{ACCOUNT, Aws, SECRET};
-use crate::{Launcher, from_now, scratch_dir};
+use crate::{Launcher, scratch_dir};
 
 pub(super) const POD_IDENTITY_PATH: &str = "/v1/credentials";
 const POD_TOKEN: &str = "the-token-of-the-pod";
@@ -47,27 +49,40 @@ impl Launcher {
     }
 }
 
-pub(super) fn web_identity(params: &Value) -> Result<String, Refusal> {
+impl Aws {
+    /// Makes the keys that it gives from now on last this many seconds, not an hour.
+    pub fn set_key_life(&self, seconds: i64) {
+        self.state().key_life = Some(seconds);
+    }
+}
+
+/// A session token here is the time at which it expires.
+pub(super) fn have_expired(headers: &HeaderMap, now: Timestamp) -> bool {
+    let expiry = || headers.get("x-amz-security-token")?.to_str().ok()?.parse().ok();
+    expiry().is_some_and(|expiry: Timestamp| expiry <= now)
+}
+
+pub(super) fn web_identity(params: &Value, expiry: Timestamp) -> Result<String, Refusal> {
     check(text(params, "WebIdentityToken"))?;
     let credentials = elements(&[
         ("AccessKeyId", Identity::Irsa.access_key()),
         ("SecretAccessKey", SECRET),
-        ("SessionToken", "lab"),
-        ("Expiration", &from_now(3600).to_string()),
+        ("SessionToken", &expiry.to_string()),
+        ("Expiration", &expiry.to_string()),
     ]);
     let arn = format!("arn:aws:sts::{ACCOUNT}:assumed-role/lifeboat/lab");
     let user = elements(&[("Arn", &arn), ("AssumedRoleId", "lab")]);
     Ok(format!("<Credentials>{credentials}</Credentials><AssumedRoleUser>{user}</AssumedRoleUser>"))
 }
 
-pub(super) fn pod_identity(params: &Value) -> Result<String, Refusal> {
+pub(super) fn pod_identity(params: &Value, expiry: Timestamp) -> Result<String, Refusal> {
     check(text(params, "Token"))?;
     let credentials = json!({
         "AccessKeyId": Identity::PodIdentity.access_key(),
         "SecretAccessKey": SECRET,
-        "Token": "lab",
+        "Token": expiry,
         "AccountId": ACCOUNT,
-        "Expiration": from_now(3600),
+        "Expiration": expiry,
     });
     Ok(credentials.to_string())
 }

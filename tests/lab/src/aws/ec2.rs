@@ -33,6 +33,8 @@ pub struct Instance {
     pub tags: BTreeMap<String, String>,
     /// Its zone is down, which fails every call that names it or names no instance.
     pub in_outage: bool,
+    /// An AWS service manages it, and the account shows it only to `IncludeManagedResources`.
+    pub hidden: bool,
 }
 
 impl Default for Instance {
@@ -48,6 +50,7 @@ impl Default for Instance {
             spot: true,
             tags: BTreeMap::new(),
             in_outage: false,
+            hidden: false,
         };
         instance.in_group(Self::GROUP).tag(Self::MANAGED_TAG, "")
     }
@@ -153,6 +156,9 @@ pub(super) fn describe(
     if instances.values().any(|instance| instance.in_outage && is_needed(instance)) {
         return Err(Refusal(503, "Unavailable", "a zone is down".into()));
     }
+    let is_shown = |instance: &&Instance| {
+        !instance.hidden || text(params, "IncludeManagedResources") == "true"
+    };
     let ids = match text(params, "Filter.1.Name") {
         "instance-id" => list(params, "Filter.1.Value"),
         "tag-key" => return Ok(with_tag_keys(instances, params)),
@@ -169,10 +175,13 @@ pub(super) fn describe(
         other => return Err(Refusal(400, "InvalidParameterValue", format!("no filter {other}"))),
     };
     let found: String = match ids.len() {
-        0 => instances.values().map(Instance::reservation).collect(),
-        1..=MAX_FILTER_VALUES => {
-            ids.iter().filter_map(|id| instances.get(*id)).map(Instance::reservation).collect()
-        }
+        0 => instances.values().filter(is_shown).map(Instance::reservation).collect(),
+        1..=MAX_FILTER_VALUES => ids
+            .iter()
+            .filter_map(|id| instances.get(*id))
+            .filter(is_shown)
+            .map(Instance::reservation)
+            .collect(),
         _ => return Err(Refusal(400, "FilterLimitExceeded", "too many values".into())),
     };
     Ok(format!("<reservationSet>{found}</reservationSet>"))

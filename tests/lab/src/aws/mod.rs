@@ -8,7 +8,9 @@ mod signature;
 mod sqs;
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -21,6 +23,7 @@ pub use scaling::{Hook, HookSpec, HookState, Outcome};
 pub(crate) use signature::SECRET;
 pub use sqs::{Fate, MessageId, MessageState};
 
+use crate::dates::Dates;
 use crate::net::free_port;
 use crate::served::Served;
 
@@ -38,6 +41,13 @@ pub enum AwsFault {
     Error,
     /// It is never answered.
     Hang,
+    /// It takes effect at once, and its answer takes this long.
+    Slow(Duration),
+    /// The answer is 200 MiB long.
+    Huge {
+        /// Whether it has a `Content-Length`.
+        declared: bool,
+    },
     /// A batch call answers 200, but its first entry has failed.
     PartialFailure,
 }
@@ -67,6 +77,10 @@ struct State {
     /// By action, each with the number of calls that it has yet to spoil.
     faults: HashMap<String, (AwsFault, usize)>,
     calls: Vec<AwsCall>,
+    /// By the client's end: whether it has gone silent.
+    connections: HashMap<SocketAddr, bool>,
+    dates: Dates,
+    key_life: Option<i64>,
 }
 
 #[derive(Default)]
@@ -105,6 +119,17 @@ impl Aws {
     pub fn resume(&self) {
         let start = || Served::start(self.port, server::app(self.shared.clone()));
         self.server.lock().unwrap().get_or_insert_with(start);
+    }
+
+    /// Kills the open connections without a word: no request or answer crosses them again.
+    pub fn silence_connections(&self) {
+        self.state().connections.values_mut().for_each(|is_silent| *is_silent = true);
+    }
+
+    /// Sets its clock this many seconds ahead of the machine's, for dates, signatures and keys.
+    /// [`crate::messages::aged`] does the same for a message.
+    pub fn shift_clock(&self, seconds: i64) {
+        self.state().dates.shift = seconds;
     }
 
     /// Spoils every call of this action, until [`Aws::mend`].

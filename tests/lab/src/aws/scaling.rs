@@ -1,7 +1,7 @@
 //! Auto Scaling's lifecycle hooks.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -116,12 +116,19 @@ pub(super) struct Scaling {
     /// By group.
     timeouts: HashMap<String, Duration>,
     specs: HashMap<String, Vec<HookSpec>>,
+    /// Calls a second, and when the latest were accepted.
+    rate: Option<(usize, Vec<Instant>)>,
 }
 
 impl Aws {
     /// Sets the heartbeat timeout of a group's hooks, which is otherwise an hour.
     pub fn set_hook_timeout(&self, group: &str, timeout: Duration) {
         self.state().scaling.timeouts.insert(group.into(), timeout);
+    }
+
+    /// Has Auto Scaling throttle the calls beyond this many in any second.
+    pub fn limit_auto_scaling(&self, per_second: usize) {
+        self.state().scaling.rate = Some((per_second, Vec::new()));
     }
 
     /// Replaces a group's hooks.
@@ -216,6 +223,14 @@ fn global_timeout(heartbeat: Duration) -> Duration {
 }
 
 impl Scaling {
+    pub(super) fn is_over_its_rate(&mut self) -> bool {
+        let Some((most, accepted)) = &mut self.rate else { return false };
+        accepted.retain(|time| time.elapsed() < secs(1));
+        let is_over = accepted.len() >= *most;
+        accepted.extend((!is_over).then(Instant::now));
+        is_over
+    }
+
     fn timeout(&self, group: &str) -> Duration {
         self.timeouts.get(group).copied().unwrap_or(DEFAULT_TIMEOUT)
     }

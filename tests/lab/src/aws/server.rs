@@ -1,11 +1,15 @@
 //! AWS at the wire: JSON for SQS, and forms answered in XML for the rest.
 
+use std::convert::Infallible;
+use std::future::pending;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
+use axum::extract::ConnectInfo;
 use axum::response::{IntoResponse, Response};
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, DATE};
 use http::{HeaderMap, StatusCode, Uri};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -25,24 +29,64 @@ enum Service {
 }
 
 pub(super) fn app(shared: Arc<Shared>) -> Router {
-    Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: Bytes| {
-        let (service, mut call) = read(&uri, &headers, &body);
-        {
-            let mut state = shared.state.lock().unwrap();
-            if let Some((fault, left @ 1..)) = state.faults.get_mut(&call.action) {
-                call.fault = Some(*fault);
-                *left -= 1;
-            }
-            state.calls.push(call.clone());
+    Router::new().fallback(
+        async move |ConnectInfo::<SocketAddr>(peer), uri: Uri, headers: HeaderMap, body: Bytes| {
+            let cross = async || {
+                if *shared.state.lock().unwrap().connections.entry(peer).or_default() {
+                    pending::<()>().await;
+                }
+            };
+            cross().await;
+            // A long poll goes on, and takes messages, when its client has gone.
+            let reply = tokio::spawn(serve(shared.clone(), uri, headers, body)).await;
+            cross().await;
+            reply.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+        },
+    )
+}
+
+async fn serve(shared: Arc<Shared>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+    let (service, mut call) = read(&uri, &headers, &body);
+    let now = {
+        let mut state = shared.state.lock().unwrap();
+        if let Some((fault, left @ 1..)) = state.faults.get_mut(&call.action) {
+            call.fault = Some(*fault);
+            *left -= 1;
         }
-        let is_signed_for = |name| signature::is_valid(name, &uri, &headers, &body);
-        let reply = if service.signing_name().is_none_or(is_signed_for) {
-            answer(&shared, service, &call).await
-        } else {
+        if service == Service::AutoScaling && state.scaling.is_over_its_rate() {
+            call.fault = Some(AwsFault::Throttle);
+        }
+        state.calls.push(call.clone());
+        state.dates.now()
+    };
+    let reply = match service.signing_name() {
+        Some(name) if !signature::is_valid(name, &uri, &headers, &body) => {
             Err(Refusal(403, "SignatureDoesNotMatch", "the signature is wrong".into()))
-        };
-        service.render(&call.action, reply)
-    })
+        }
+        Some(_) if !signature::is_timely(&headers, now) => {
+            Err(Refusal(400, "RequestExpired", "the request has expired".into()))
+        }
+        Some(_) if credentials::have_expired(&headers, now) => {
+            Err(Refusal(403, "ExpiredToken", "the security token is expired".into()))
+        }
+        _ => answer(&shared, service, &call).await,
+    };
+    let mut response = service.render(&call.action, reply);
+    match call.fault {
+        Some(AwsFault::Slow(delay)) => tokio::time::sleep(delay).await,
+        Some(AwsFault::Huge { declared }) => {
+            let chunks = std::iter::repeat_n(Bytes::from(vec![b' '; 1 << 20]), 200);
+            *response.body_mut() =
+                Body::from_stream(futures::stream::iter(chunks.map(Ok::<_, Infallible>)));
+            response.headers_mut().extend(declared.then(|| (CONTENT_LENGTH, (200 << 20).into())));
+        }
+        _ => {}
+    }
+    // The Pod Identity agent runs on the machine, and so has the machine's time.
+    if service != Service::PodIdentity {
+        response.headers_mut().insert(DATE, shared.state.lock().unwrap().dates.header());
+    }
+    response
 }
 
 fn read(uri: &Uri, headers: &HeaderMap, body: &[u8]) -> (Service, AwsCall) {
@@ -71,8 +115,13 @@ fn read(uri: &Uri, headers: &HeaderMap, body: &[u8]) -> (Service, AwsCall) {
 
 async fn answer(shared: &Shared, service: Service, call: &AwsCall) -> Result<String, Refusal> {
     let refusal = |status, code| Err(Refusal(status, code, format!("{} failed", call.action)));
+    let expiry = || {
+        let state = shared.state.lock().unwrap();
+        crate::from_now(state.dates.shift + state.key_life.unwrap_or(3600))
+    };
     match (call.fault, service) {
-        (Some(AwsFault::Hang), _) => std::future::pending().await,
+        (Some(AwsFault::Hang), _) => pending().await,
+        (Some(AwsFault::Huge { .. }), _) => Ok(String::new()),
         (Some(AwsFault::Error), _) => refusal(500, "InternalFailure"),
         (Some(AwsFault::Deny), Service::Ec2) => refusal(403, "UnauthorizedOperation"),
         (Some(AwsFault::Deny), _) => refusal(403, "AccessDenied"),
@@ -82,8 +131,8 @@ async fn answer(shared: &Shared, service: Service, call: &AwsCall) -> Result<Str
         (_, Service::Sqs) => sqs::answer(shared, call).await.map(|reply| reply.to_string()),
         (_, Service::Ec2) => ec2::describe(&shared.state.lock().unwrap().instances, &call.params),
         (_, Service::AutoScaling) => shared.state.lock().unwrap().scaling.answer(call),
-        (_, Service::Sts) => credentials::web_identity(&call.params),
-        (_, Service::PodIdentity) => credentials::pod_identity(&call.params),
+        (_, Service::Sts) => credentials::web_identity(&call.params, expiry()),
+        (_, Service::PodIdentity) => credentials::pod_identity(&call.params, expiry()),
     }
 }
 

@@ -1,6 +1,9 @@
 //! Checks a Signature Version 4 without the SDK's signer, which the binary uses.
 
 use http::{HeaderMap, Uri};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 use sha2::{Digest, Sha256};
 
 /// Of every access key in the lab.
@@ -30,6 +33,15 @@ pub(super) fn is_valid(service: &str, uri: &Uri, headers: &HeaderMap, body: &[u8
     field("Signature=") == hex
         && scope.ends_with(&format!("/{service}/aws4_request"))
         && must_be_signed.all(|name| !headers.contains_key(name) || signed.contains(name))
+}
+
+/// AWS allows five minutes either way.
+pub(super) fn is_timely(headers: &HeaderMap, now: Timestamp) -> bool {
+    let signed = || {
+        let date = DateTime::strptime("%Y%m%dT%H%M%SZ", headers.get("x-amz-date")?).ok()?;
+        Offset::UTC.to_timestamp(date).ok()
+    };
+    signed().is_some_and(|signed| signed.duration_until(now).as_secs().abs() <= 300)
 }
 
 /// For a key of at most one block.

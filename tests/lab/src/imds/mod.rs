@@ -4,6 +4,7 @@ mod server;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -57,6 +58,8 @@ pub enum Fault {
     Garbage,
     /// No request is ever answered.
     Silence,
+    /// Every answer takes this long.
+    Slow(Duration),
 }
 
 /// One request that IMDS received.
@@ -194,7 +197,7 @@ impl Imds {
 
     /// Posts a spot notice whose deadline is that many seconds away, and returns the deadline.
     pub fn spot(&self, action: &str, seconds: i64) -> Timestamp {
-        let deadline = from_now(seconds);
+        let deadline = from_now(seconds + self.state().dates.shift);
         self.set(paths::SPOT, json!({"action": action, "time": deadline}).to_string());
         deadline
     }
@@ -246,6 +249,22 @@ impl Imds {
     /// Fails in this way until [`Imds::recover`].
     pub fn fail(&self, fault: Fault) {
         self.state().fault = Some(fault);
+    }
+
+    /// Kills the open connections without a word: no request on them is answered again.
+    pub fn silence_connections(&self) {
+        let state = &mut *self.state();
+        state.silenced.extend(state.requests.iter().map(|request| request.peer));
+    }
+
+    /// Sets its clock this many seconds ahead of the machine's, for dates and spot notices.
+    pub fn shift_clock(&self, seconds: i64) {
+        self.state().dates.shift = seconds;
+    }
+
+    /// Dates the next reply this many seconds ahead of the machine's clock.
+    pub fn misdate_next(&self, seconds: i64) {
+        self.state().dates.stray = Some(seconds);
     }
 
     /// Ends a fault.

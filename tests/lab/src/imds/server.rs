@@ -1,18 +1,20 @@
 //! IMDS at the wire.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::{ConnectInfo, Request};
+use http::header::DATE;
 use http::{HeaderMap, Method, StatusCode};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::{Fault, ImdsRequest, Tokens, paths};
+use crate::dates::Dates;
 
 const TOKEN: &str = "x-aws-ec2-metadata-token";
 const TOKEN_TTL: &str = "x-aws-ec2-metadata-token-ttl-seconds";
@@ -28,12 +30,15 @@ pub(super) struct State {
     pub issued: HashMap<String, Instant>,
     pub fault: Option<Fault>,
     pub requests: Vec<ImdsRequest>,
+    pub silenced: HashSet<SocketAddr>,
+    pub dates: Dates,
 }
 
 impl State {
     fn answer(&mut self, request: &Request, peer: SocketAddr) -> Reply {
         let (path, headers) = (request.uri().path(), request.headers());
         let reply = match (self.fault, request.method(), path) {
+            _ if self.silenced.contains(&peer) => None,
             (Some(Fault::Silence), ..) => None,
             (Some(Fault::Status(status)), ..) => bare(status),
             (_, &Method::PUT, paths::TOKEN) => self.issue_token(headers),
@@ -96,14 +101,19 @@ impl Server {
         let (alive, mut dropped) = watch::channel(());
         let ended = dropped.clone();
         let handler = move |ConnectInfo(peer), request: Request| {
-            let reply = state.lock().unwrap().answer(&request, peer);
+            let mut state = state.lock().unwrap();
+            let (reply, fault, date) =
+                (state.answer(&request, peer), state.fault, state.dates.header());
             let mut ended = ended.clone();
             async move {
+                if let Some(Fault::Slow(delay)) = fault {
+                    tokio::time::sleep(delay).await;
+                }
                 if reply.is_none() {
                     let _ = ended.changed().await;
                 }
                 let (status, body) = reply.unwrap_or((503, String::new()));
-                (StatusCode::from_u16(status).expect("a status code"), body)
+                (StatusCode::from_u16(status).expect("a status code"), [(DATE, date)], body)
             }
         };
         let app =

@@ -27,6 +27,8 @@ pub struct State {
     /// So many entries fail through no fault of the sender.
     pub entry_faults: usize,
     pub is_hung: bool,
+    /// For the answer to the next receive, after it has taken its messages.
+    pub delay: Duration,
 }
 
 #[derive(Default)]
@@ -98,14 +100,20 @@ impl Queue for FakeQueue {
 
     async fn receive(&self, wait: Duration, hide: Duration) -> Result<Vec<Message>, AwsError> {
         let end = Instant::now() + wait;
+        let delay = std::mem::take(&mut self.state().delay);
         self.call("receive", 0).await?;
         loop {
             let messages = self.take(hide);
             if !messages.is_empty() || Instant::now() >= end {
+                sleep(delay).await;
                 return Ok(messages);
             }
             sleep(LATENCY).await;
         }
+    }
+
+    fn reconnect(&self) {
+        self.state().calls.push(("reconnect", 0));
     }
 
     async fn delete(&self, receipts: &[String]) -> Result<Vec<Rejection>, AwsError> {

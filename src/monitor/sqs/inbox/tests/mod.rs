@@ -83,7 +83,7 @@ impl Scene {
 async fn a_backlog_arrives_as_one_burst_without_a_pause() {
     let mut scene = Scene::new(200);
     let ids: Vec<_> = (0..200).map(|id| id.to_string()).collect();
-    assert_eq!(scene.watch(0.06).await, format!("[ {}", ids.join(" ")));
+    assert_eq!(scene.watch(0.07).await, format!("[ {}", ids.join(" ")));
     assert_eq!(scene.watch(0.09).await, "");
     scene.queue.send("straggler", &example("ec2-rebalance"));
     assert_eq!(scene.watch(0.2).await, "straggler ]");
@@ -99,22 +99,37 @@ async fn an_idle_inbox_makes_only_long_polls() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_overdue_poll_is_replaced_on_a_new_connection_and_its_messages_are_still_taken() {
+    let mut scene = Scene::new(1);
+    scene.queue.state().delay = Duration::from_secs(30);
+    scene.watch(1.0).await;
+    // Only the late answer can bring it now.
+    scene.queue.state().stored.clear();
+    scene.queue.send("next", &example("ec2-rebalance"));
+    assert_eq!(scene.watch(8.0).await, "[ next ]");
+    assert_eq!(scene.watch(22.0).await, "[ 0 ]");
+    assert_eq!((scene.queue.batches("reconnect").len(), scene.log.count("WARN")), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn held_messages_stay_hidden_and_are_deleted_in_batches() {
     let mut scene = Scene::new(25);
     scene.watch(705.0).await;
     assert_eq!(scene.receives(), [1; 25]);
-    assert_eq!(scene.queue.batches("hide"), [10, 10, 5].repeat(70));
+    // The long poll's ten are extended at once.
+    assert_eq!(scene.queue.batches("hide"), [vec![10], [10, 10, 5].repeat(70)].concat());
     (0..25).for_each(|id| scene.settle(id, Disposal::Delete));
     scene.watch(60.0).await;
     assert_eq!(scene.queue.batches("delete"), [10, 10, 5]);
-    assert_eq!((scene.receives(), scene.queue.batches("hide").len()), (vec![], 210));
+    assert_eq!((scene.receives(), scene.queue.batches("hide").len()), (vec![], 211));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_extension_is_repeated_in_time() {
     let mut scene = Scene::new(2);
+    scene.watch(1.0).await;
     scene.refuse("hide", AwsError::Failed);
-    scene.watch(12.0).await;
+    scene.watch(11.0).await;
     scene.queue.state().refusals.clear();
     scene.queue.state().entry_faults = 1;
     scene.watch(60.0).await;
@@ -126,7 +141,8 @@ async fn refused_extensions_are_one_warning_and_the_latest_receipt_deletes() {
     let mut scene = Scene::new(1);
     scene.refuse("hide", AwsError::Denied);
     assert_eq!(scene.watch(690.0).await, "[ 0 ]");
-    assert_eq!((scene.receives(), scene.queue.batches("hide").len()), (vec![35], 3));
+    // Once each visibility timeout, and twice before the refusal is heeded.
+    assert_eq!((scene.receives(), scene.queue.batches("hide").len()), (vec![35 + 2], 3));
     assert_eq!(scene.log.count("WARN"), 1);
     scene.settle(0, Disposal::Delete);
     scene.watch(0.1).await;
