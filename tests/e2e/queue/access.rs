@@ -1,6 +1,6 @@
 //! Credentials, IAM and RBAC.
 
-use lab::{Identity, LEASE_RIGHTS};
+use lab::{Https, Identity, LEASE_RIGHTS};
 
 use super::*;
 
@@ -31,6 +31,18 @@ async fn irsa_and_pod_identity_each_sign_every_call_for_the_region_that_is_set_o
             assert_eq!((&*call.access_key, &*call.region), (identity.access_key(), "eu-west-3"));
         }
         node.delete().await;
+    }
+}
+
+#[tokio::test]
+async fn every_service_is_reached_over_tls_with_the_systems_roots_or_a_bundle() {
+    let fleet = Fleet::new().await;
+    let https = Https::before_aws(&fleet.aws, &fleet.lab);
+    for (roots, name) in [("SSL_CERT_FILE", "system"), ("AWS_CA_BUNDLE", "bundle")] {
+        let node = fleet.node(name).await;
+        let _lifeboat = fleet.lifeboat().aws(&https.url).env(roots, &https.roots).start().await;
+        let (hook, message) = fleet.scale_in(&node.instance);
+        tokio::join!(fleet.aws.continued(&hook), fleet.aws.deleted(message));
     }
 }
 

@@ -143,3 +143,16 @@ async fn deadlines_and_signatures_go_by_the_clock_of_aws() {
         node.delete().await;
     }
 }
+
+#[tokio::test]
+async fn a_warning_that_is_the_first_sign_of_a_wrong_clock_has_its_last_call() {
+    let fleet = Fleet::new().await;
+    let (node, _) = tokio::join!(fleet.busy("web"), fleet.hold("web"));
+    let _lifeboat = fleet.lifeboat().start().await;
+    fleet.called("DescribeInstances", 2).await;
+
+    // By the machine's clock its deadline has passed.
+    fleet.aws.shift_clock(-240);
+    fleet.aws.send(aged(spot(&node.instance), 240 + 90));
+    fleet.kubelet().told_to_stop("web").await;
+}

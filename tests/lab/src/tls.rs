@@ -29,6 +29,12 @@ impl Https {
         Self::before_address(receiver.address(), lab)
     }
 
+    /// Starts one whose `url` is an endpoint of AWS.
+    pub fn before_aws(aws: &crate::Aws, lab: &Lab) -> Self {
+        let https = Self::before_address(aws.url().replace("http://", ""), lab);
+        Self { url: https.url.replace(&format!("/hooks/{URL_SECRET}"), ""), ..https }
+    }
+
     pub(crate) fn before_address(target: String, lab: &Lab) -> Self {
         let roots = lab.plane.certificate();
         let read = |extension| std::fs::read(roots.with_extension(extension)).expect("a PEM file");
