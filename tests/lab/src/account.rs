@@ -50,8 +50,8 @@ pub const LEASE_RIGHTS: &[Right] = &[
 
 /// A user of the API server, whose requests can be counted apart from everyone else's.
 pub struct Account {
-    name: String,
-    user: String,
+    pub(crate) name: String,
+    pub(crate) user: String,
     /// Holds `kubeconfig`, and `token`, `ca.crt` and `namespace` as a pod would find them.
     pub(crate) dir: PathBuf,
     pub(crate) api_port: u16,
@@ -62,12 +62,7 @@ impl Lab {
     /// A new service account with these rights in the whole cluster.
     pub async fn account(&self, rights: &[Right]) -> Account {
         let name = format!("{}-{:08x}", self.name, fastrand::u32(..));
-        self.create(json!({
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"name": name, "namespace": self.name},
-        }))
-        .await;
+        self.create(self.service_account(&name)).await;
         let account = self.sign_in(name, Value::Null).await;
         self.grant(&account, rights).await;
         account
@@ -82,14 +77,7 @@ impl Lab {
 
     /// An existing service account, with a token that is bound to an object unless that is null.
     pub async fn sign_in(&self, name: String, bound_to: Value) -> Account {
-        let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), &self.name);
-        let request = json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound_to}});
-        let reply: Value = accounts
-            .create_subresource("token", &name, &PostParams::default(), &request)
-            .await
-            .expect("a token");
-        let token = reply["status"]["token"].as_str().expect("a token");
-
+        let token = &self.token(&name, bound_to).await;
         let dir = scratch_dir("account");
         self.plane.write_kubeconfig(&dir.join("kubeconfig"), token);
         fs::write(dir.join("token"), token).expect("a token file");
@@ -99,6 +87,40 @@ impl Lab {
         let user = format!("system:serviceaccount:{}:{name}", self.name);
         let trail = Mutex::new(Trail::new(self.plane.audit_log(), &user));
         Account { name, user, dir, api_port: self.plane.port(), trail }
+    }
+
+    /// Writes a new token to an account's token file, which the clients of a [`crate::Wire`] read,
+    /// and waits until the old one gets 401.
+    pub async fn replace_token(&self, account: &Account) {
+        // A token names its account's uid.
+        let object = self.service_account(&account.name);
+        self.delete(&object).await;
+        self.create(object).await;
+        let token = self.token(&account.name, Value::Null).await;
+        fs::write(account.dir.join("token"), token).expect("a token file");
+        let stale = account.client().await;
+        eventually("the old token is refused", async || {
+            matches!(stale.apiserver_version().await, Err(kube::Error::Api(it)) if it.code == 401)
+        })
+        .await;
+    }
+
+    fn service_account(&self, name: &str) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": {"name": name, "namespace": self.name},
+        })
+    }
+
+    async fn token(&self, name: &str, bound_to: Value) -> String {
+        let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), &self.name);
+        let request = json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound_to}});
+        let reply: Value = accounts
+            .create_subresource("token", name, &PostParams::default(), &request)
+            .await
+            .expect("a token");
+        reply["status"]["token"].as_str().expect("a token").to_owned()
     }
 
     /// Gives an account more rights, and waits until they are in force.
@@ -171,6 +193,11 @@ impl Account {
         let mut requests = self.requests();
         requests.retain(|request| request.is(verb, resource));
         requests
+    }
+
+    /// Its watches of this resource that have not ended.
+    pub fn open_watches(&self, resource: &str) -> Vec<ApiRequest> {
+        self.requests_to("watch", resource).into_iter().filter(|watch| watch.is_open).collect()
     }
 
     /// Its requests that ask for a change.

@@ -27,10 +27,15 @@ pub struct ApiRequest {
     pub resource: String,
     /// The object's name, if it names one.
     pub name: String,
+    /// Its path and query.
+    pub uri: String,
     /// The reply's status code.
     pub code: u64,
     /// When it arrived.
     pub at: Timestamp,
+    /// Whether its reply is still being sent, as a watch's is.
+    pub is_open: bool,
+    id: String,
 }
 
 impl ApiRequest {
@@ -45,21 +50,26 @@ impl ApiRequest {
             && !self.resource.ends_with("reviews")
     }
 
-    fn parse(line: &str) -> Option<Self> {
+    /// A parameter of its query, such as `fieldSelector`, decoded.
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        let mut query = form_urlencoded::parse(self.uri.split_once('?')?.1.as_bytes());
+        query.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    }
+
+    fn parse(line: &str) -> Self {
         let entry: Value = serde_json::from_str(line).expect("an audit entry");
         let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        // A watch is logged when it starts and again when it ends.
-        if text("/verb") == "watch" && text("/stage") != "ResponseStarted" {
-            return None;
-        }
         let resource = [text("/objectRef/resource"), text("/objectRef/subresource")].join("/");
-        Some(Self {
+        Self {
             verb: text("/verb").to_owned(),
             resource: resource.trim_end_matches('/').to_owned(),
             name: text("/objectRef/name").to_owned(),
+            uri: text("/requestURI").to_owned(),
             code: entry["responseStatus"]["code"].as_u64().unwrap_or_default(),
             at: text("/requestReceivedTimestamp").parse().expect("an audit time"),
-        })
+            is_open: text("/stage") == "ResponseStarted",
+            id: text("/auditID").to_owned(),
+        }
     }
 }
 
@@ -88,11 +98,20 @@ impl Trail {
         while log.read_line(&mut line).is_ok() && line.ends_with('\n') {
             self.offset += line.len() as u64;
             if line.contains(&self.needle) {
-                self.requests.extend(ApiRequest::parse(&line));
+                self.note(ApiRequest::parse(&line));
             }
             line.clear();
         }
         self.requests.sort_by_key(|request| request.at);
         self.requests.clone()
+    }
+
+    /// A watch is logged when it starts and again when it ends.
+    fn note(&mut self, request: ApiRequest) {
+        if request.verb != "watch" || request.is_open {
+            self.requests.push(request);
+        } else if let Some(watch) = self.requests.iter_mut().rfind(|it| it.id == request.id) {
+            watch.is_open = false;
+        }
     }
 }

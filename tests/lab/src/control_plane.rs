@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::net::free_port;
 use crate::process::{Process, scratch_dir};
@@ -195,18 +195,9 @@ impl ControlPlane {
     }
 
     pub(crate) fn write_kubeconfig(&self, path: &Path, token: &str) {
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "lab",
-            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
-            "users": [{"name": "lab", "user": {"token": token}}],
-            "clusters": [{"name": "lab", "cluster": {
-                "server": format!("https://{}:{}", self.address, self.port),
-                "certificate-authority": self.certificate(),
-            }}],
-        });
-        fs::write(path, kubeconfig.to_string()).expect("a kubeconfig file");
+        let server = format!("https://{}:{}", self.address, self.port);
+        let cluster = json!({"server": server, "certificate-authority": self.certificate()});
+        fs::write(path, kubeconfig(cluster, json!({"token": token}))).expect("a kubeconfig file");
     }
 
     fn start_etcd(&self) {
@@ -252,6 +243,18 @@ impl ControlPlane {
 fn copy_dir(from: &Path, to: &Path) {
     let copied = Command::new("cp").arg("-a").args([from, to]).status();
     assert!(copied.is_ok_and(|status| status.success()), "cannot copy {}", from.display());
+}
+
+pub(crate) fn kubeconfig(cluster: Value, user: Value) -> String {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "users": [{"name": "lab", "user": user}],
+        "clusters": [{"name": "lab", "cluster": cluster}],
+    })
+    .to_string()
 }
 
 pub(crate) async fn client_from(kubeconfig: &Path) -> anyhow::Result<Client> {

@@ -12,6 +12,7 @@ mod container;
 mod control_plane;
 mod daemon;
 mod dates;
+mod fairness;
 mod helm;
 mod imds;
 mod kubelet;
@@ -32,10 +33,13 @@ mod tls;
 pub mod tools;
 mod usage;
 mod wait;
+mod wire;
 mod workload;
 
 pub use account::{Account, EVENT_RIGHTS, LEASE_RIGHTS, NODE_MODE_RIGHTS, Right, VOLUME_RIGHTS};
-pub use admission::EvictionWebhook;
+pub use admission::{
+    ALL_WRITES, EVICTIONS, EvictionWebhook, FailurePolicy, NODE_UPDATES, Operation, StuckWebhook,
+};
 pub use audit::ApiRequest;
 pub use aws::{
     Aws, AwsCall, AwsFault, Fate, Hook, HookSpec, HookState, Identity, Instance, MessageId,
@@ -43,6 +47,7 @@ pub use aws::{
 };
 pub use control_plane::ControlPlane;
 pub use daemon::{Daemon, LogLine};
+pub use fairness::LimitResponse;
 pub use helm::{Helm, objects_in};
 pub use imds::{Fault, Imds, ImdsRequest, Maintenance, Tokens, paths};
 pub use kubelet::{Kubelets, PodLife, Stop};
@@ -58,4 +63,5 @@ pub use receiver::{Dialect, Mishap, Post, Receiver, Socks, URL_SECRET};
 pub use tls::Https;
 pub use usage::Usage;
 pub use wait::{eventually, eventually_some, from_now, holds_for, secs};
+pub use wire::Wire;
 pub use workload::PodBuilder;

@@ -1,18 +1,23 @@
 //! A proxy in front of the API server, for the replies that a real one cannot be made to give.
 
+use std::collections::HashMap;
+use std::convert::Infallible;
 use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
-use axum::extract::Request;
+use axum::body::{Body, Bytes, to_bytes};
+use axum::extract::{ConnectInfo, Request};
 use axum::response::{IntoResponse, Response};
+use futures::stream;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use crate::control_plane::kubeconfig;
 use crate::net::free_port;
 use crate::served::Served;
 use crate::{Account, scratch_dir};
@@ -24,6 +29,10 @@ pub enum Canned {
     Status(u16, &'static str),
     /// Priority and Fairness: 429 in plain text, with `Retry-After: 1`.
     Overloaded,
+    /// The 404 of an eviction during which the budget of this name was deleted.
+    BudgetNotFound(&'static str),
+    /// A 200 with this many MiB of white space, and no `Content-Length`.
+    Oversized(usize),
 }
 
 struct Rule {
@@ -34,7 +43,7 @@ struct Rule {
 
 /// Passes requests on as one account, except those that it is told to answer.
 pub struct ApiProxy {
-    port: u16,
+    pub(crate) port: u16,
     kubeconfig: PathBuf,
     upstream: Arc<Upstream>,
     server: Mutex<Option<Served>>,
@@ -46,6 +55,8 @@ struct Upstream {
     certificates: Vec<u8>,
     rules: Mutex<Vec<Rule>>,
     paths: Mutex<Vec<String>>,
+    /// Each connection that has brought a request, and whether it gets only 401.
+    peers: Mutex<HashMap<SocketAddr, bool>>,
     delayed: watch::Sender<Option<String>>,
 }
 
@@ -53,19 +64,14 @@ impl ApiProxy {
     /// Starts a proxy that signs in as this account.
     pub fn start(account: &Account) -> Self {
         let (port, kubeconfig) = (free_port(), scratch_dir("proxy").join("kubeconfig"));
-        let config = json!({
-            "current-context": "proxy",
-            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
-            "users": [{"name": "proxy", "user": {}}],
-            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://127.0.0.1:{port}")}}],
-        });
-        fs::write(&kubeconfig, config.to_string()).expect("a kubeconfig file");
+        fs::write(&kubeconfig, Self::kubeconfig_for(port)).expect("a kubeconfig file");
         let upstream = Arc::new(Upstream {
             url: format!("https://127.0.0.1:{}", account.api_port),
             token: fs::read_to_string(account.dir.join("token")).expect("a token file"),
             certificates: fs::read(account.dir.join("ca.crt")).expect("a certificate file"),
             rules: Mutex::default(),
             paths: Mutex::default(),
+            peers: Mutex::default(),
             delayed: watch::Sender::default(),
         });
         let proxy = Self { port, kubeconfig, upstream, server: Mutex::default() };
@@ -76,6 +82,10 @@ impl ApiProxy {
     /// A kubeconfig file that leads here.
     pub fn kubeconfig(&self) -> PathBuf {
         self.kubeconfig.clone()
+    }
+
+    pub(crate) fn kubeconfig_for(port: u16) -> String {
+        kubeconfig(json!({"server": format!("http://127.0.0.1:{port}")}), json!({}))
     }
 
     /// Answers the next `times` requests whose path contains `path`.
@@ -94,6 +104,11 @@ impl ApiProxy {
         self.restart();
     }
 
+    /// Answers 401 on the open connections for good, as a retired API server can. New ones work.
+    pub fn retire(&self) {
+        self.upstream.peers.lock().unwrap().values_mut().for_each(|retired| *retired = true);
+    }
+
     /// Passes everything on again.
     pub fn mend(&self) {
         self.upstream.rules.lock().unwrap().clear();
@@ -110,12 +125,13 @@ impl ApiProxy {
         let roots = reqwest::Certificate::from_pem_bundle(&upstream.certificates);
         let client = reqwest::Client::builder().no_proxy().tls_certs_only(roots.expect("PEM"));
         let client = client.build().expect("an HTTP client");
-        let app = Router::new().fallback(async move |request: Request| {
-            match upstream.intercept(request.uri().path()) {
+        let app =
+            Router::new().fallback(async move |ConnectInfo(peer), request: Request| match upstream
+                .intercept(peer, request.uri().path())
+            {
                 Some(reply) => Ok(reply.render()),
                 None => upstream.pass(&client, request).await.map_err(|_| StatusCode::BAD_GATEWAY),
-            }
-        });
+            });
         let mut server = self.server.lock().unwrap();
         server.take();
         *server = Some(Served::start(self.port, app));
@@ -123,8 +139,11 @@ impl ApiProxy {
 }
 
 impl Upstream {
-    fn intercept(&self, path: &str) -> Option<Canned> {
+    fn intercept(&self, peer: SocketAddr, path: &str) -> Option<Canned> {
         self.paths.lock().unwrap().push(path.into());
+        if *self.peers.lock().unwrap().entry(peer).or_default() {
+            return Some(Canned::Status(401, "Unauthorized"));
+        }
         let mut rules = self.rules.lock().unwrap();
         let rule = rules.iter_mut().find(|rule| rule.left > 0 && path.contains(&rule.path))?;
         rule.left -= 1;
@@ -156,15 +175,27 @@ impl Canned {
                 let text = "Too many requests, please try again later.\n";
                 (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], text).into_response()
             }
-            Self::Status(code, reason) => {
-                let status = json!({
-                    "apiVersion": "v1", "kind": "Status", "status": "Failure",
-                    "code": code, "reason": reason, "message": reason,
-                });
-                let headers = [(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
-                let code = StatusCode::from_u16(code).expect("a status code");
-                (code, headers, status.to_string()).into_response()
+            Self::Status(code, reason) => failure(code, reason, reason, Value::Null),
+            Self::BudgetNotFound(name) => {
+                let message = format!("poddisruptionbudgets.policy {name:?} not found");
+                let details =
+                    json!({"name": name, "group": "policy", "kind": "poddisruptionbudgets"});
+                failure(404, "NotFound", &message, details)
+            }
+            Self::Oversized(mebibytes) => {
+                let chunk = Ok::<_, Infallible>(Bytes::from(vec![b' '; 1 << 20]));
+                Body::from_stream(stream::iter(vec![chunk; mebibytes])).into_response()
             }
         }
     }
+}
+
+fn failure(code: u16, reason: &str, message: &str, details: Value) -> Response {
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure",
+        "code": code, "reason": reason, "message": message, "details": details,
+    });
+    let headers = [(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+    let code = StatusCode::from_u16(code).expect("a status code");
+    (code, headers, status.to_string()).into_response()
 }

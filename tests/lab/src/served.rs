@@ -1,4 +1,4 @@
-//! An HTTP server that a busy test cannot stall, and that can vanish as a crashed one does.
+//! A server that a busy test cannot stall, and that can vanish as a crashed one does.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::thread::JoinHandle;
@@ -13,15 +13,23 @@ pub(crate) struct Served(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 impl Served {
     pub(crate) fn start(port: u16, app: Router) -> Self {
+        Self::with(port, |listener| {
+            let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+            let app = app.into_make_service_with_connect_info::<SocketAddr>();
+            axum::serve(listener, app).into_future()
+        })
+    }
+
+    pub(crate) fn with<F: Future<Output: Send> + Send + 'static>(
+        port: u16,
+        serve: impl FnOnce(TcpListener) -> F + Send + 'static,
+    ) -> Self {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let listener = listener.expect("a loopback port");
         listener.set_nonblocking(true).expect("a socket option");
         let (alive, dropped) = oneshot::channel();
         let serve = async move {
-            let listener = TcpListener::from_std(listener).expect("a listener");
-            let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-            let app = app.into_make_service_with_connect_info::<SocketAddr>();
-            tokio::spawn(axum::serve(listener, app).into_future());
+            tokio::spawn(serve(TcpListener::from_std(listener).expect("a listener")));
             let _ = dropped.await;
         };
         let thread = std::thread::spawn(|| {

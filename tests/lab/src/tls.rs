@@ -59,8 +59,10 @@ impl Https {
 
 fn relay(client: TcpStream, config: Arc<ServerConfig>, target: &str) -> anyhow::Result<()> {
     let mut server = TcpStream::connect(target)?;
-    server.set_read_timeout(Some(TURN))?;
-    client.set_read_timeout(Some(TURN))?;
+    for socket in [&server, &client] {
+        socket.set_read_timeout(Some(TURN))?;
+        socket.set_nodelay(true)?;
+    }
     let mut client = StreamOwned::new(ServerConnection::new(config)?, client);
     while pass(&mut client, &mut server)? && pass(&mut server, &mut client)? {}
     Ok(())
