@@ -9,6 +9,7 @@ mod doctor;
 mod drain;
 mod ends;
 mod events;
+mod faulty;
 mod forged;
 mod imds;
 mod imds_faults;

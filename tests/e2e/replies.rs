@@ -4,7 +4,7 @@ use lab::{ApiProxy, Canned, Daemon, eventually};
 
 use crate::scene::*;
 
-async fn start_behind_a_proxy(scene: &Scene) -> (ApiProxy, Daemon) {
+pub async fn start_behind_a_proxy(scene: &Scene) -> (ApiProxy, Daemon) {
     let proxy = ApiProxy::start(&scene.account);
     let lifeboat = scene.lifeboat().env("KUBECONFIG", proxy.kubeconfig()).start().await;
     (proxy, lifeboat)

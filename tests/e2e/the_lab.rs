@@ -2,9 +2,12 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
 use kube::api::DeleteParams;
-use lab::{Lab, Process, eventually, eventually_some, holds_for, scratch_dir, secs};
+use lab::{Lab, Process, Wire, eventually, eventually_some, holds_for, scratch_dir, secs};
 use serde_json::json;
 
 #[tokio::test]
@@ -92,4 +95,27 @@ async fn no_child_or_file_outlives_its_process() {
         victim.signal(signal);
         eventually("all is swept away", async || !runs() && !Path::new(&dir).exists()).await;
     }
+}
+
+#[tokio::test]
+async fn a_wire_delays_without_queueing_and_throttles_by_the_byte() {
+    let lab = Lab::shared().await;
+    let node = lab.node("a").await;
+    lab.pod("big").on(&node).annotation("padding", &"x".repeat(250_000)).create().await;
+    let wire = Wire::start(&lab.account(&[("", "pods", "get")]).await);
+    let pods = Api::<Pod>::namespaced(wire.client().await, &lab.name);
+    let time_to_read = async || {
+        let start = Instant::now();
+        pods.get("big").await.unwrap();
+        start.elapsed()
+    };
+    time_to_read().await;
+
+    // The reply is at least 16 chunks, which one after another would take 16 s.
+    wire.delay(secs(2));
+    let delayed = time_to_read().await;
+    assert!((secs(2)..secs(12)).contains(&delayed), "{delayed:?}");
+    wire.mend();
+    wire.throttle(125_000);
+    assert!(time_to_read().await >= secs(2));
 }

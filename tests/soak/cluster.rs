@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use jiff::Timestamp;
 use lab::{
-    Account, Dialect, EVENT_RIGHTS, LEASE_RIGHTS, Lab, Launcher, NODE_MODE_RIGHTS, NodeView,
-    PodLife, Receiver, TestNode, VOLUME_RIGHTS, eventually, secs,
+    Dialect, EVENT_RIGHTS, LEASE_RIGHTS, Lab, Launcher, NODE_MODE_RIGHTS, NodeView, PodLife,
+    Receiver, TestNode, VOLUME_RIGHTS, Wire, eventually, secs,
 };
 use serde_json::json;
 use tokio::sync::RwLock;
@@ -20,7 +20,8 @@ const BEFORE_LAST_CALL: Duration = secs(80);
 
 pub struct Cluster {
     pub lab: Lab,
-    account: Account,
+    /// Lifeboat's way to the API server.
+    pub wire: Wire,
     webhook: Receiver,
     /// Shut during an outage, since the lab's own requests must not fail.
     gate: RwLock<()>,
@@ -36,13 +37,14 @@ impl Cluster {
         lab.pod("bystander").on(&node).create().await;
         let view = node.view().await;
         let webhook = Receiver::start(Dialect::Json);
-        Self { lab, account, webhook, gate: RwLock::default(), bystander: (node, view) }
+        let wire = Wire::start(&account);
+        Self { lab, wire, webhook, gate: RwLock::default(), bystander: (node, view) }
     }
 
     /// With marks and every kind of reporting on, since each keeps something for a case.
     pub fn lifeboat(&self) -> Launcher {
         Launcher::default()
-            .account(&self.account)
+            .over(&self.wire)
             .enable(&["TAINT_NODE", "EXCLUDE_FROM_LOAD_BALANCERS", "EMIT_KUBERNETES_EVENTS"])
             .enable(&["ENABLE_PROMETHEUS_SERVER"])
             .env("PROMETHEUS_SERVER_PORT", "0")

@@ -1,10 +1,11 @@
 //! What goes wrong, one thing at a time.
 
 use std::cell::Cell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use lab::{Aws, secs};
+use futures::future::join_all;
+use lab::{ALL_WRITES, Aws, FailurePolicy, StuckWebhook, Wire, secs};
 use tokio::time::{sleep, sleep_until};
 
 use crate::cluster::Cluster;
@@ -17,6 +18,11 @@ enum Fault {
     RestartQueueModeApiServer,
     RestartNodeModeApiServer,
     RestartAws,
+    DelayWires,
+    ThrottleWires,
+    SilenceWires,
+    ResetWires,
+    DeadWebhooks,
 }
 
 pub struct Faults<'a> {
@@ -45,9 +51,18 @@ impl<'a> Faults<'a> {
     /// From `last_stretch` on there is one replica, and it is never killed. Outages go on.
     pub async fn inflict(&self, mut rng: Rng, last_stretch: Instant, end: Instant) {
         use Fault::*;
-        let outages = [RestartQueueModeApiServer, RestartNodeModeApiServer, RestartAws];
+        let outages = [
+            RestartQueueModeApiServer,
+            RestartNodeModeApiServer,
+            RestartAws,
+            DelayWires,
+            ThrottleWires,
+            SilenceWires,
+            ResetWires,
+            DeadWebhooks,
+        ];
         let kills = [KillReplica(0), KillReplica(1), KillBothReplicas];
-        self.deal(&mut rng.fork(), &[outages, kills].concat(), 4, last_stretch).await;
+        self.deal(&mut rng.fork(), &[&outages[..], &kills].concat(), 4, last_stretch).await;
         self.counted("one replica is left", self.replicas.leave_one(self.aws)).await;
         self.deal(&mut rng, &outages, 15, end).await;
     }
@@ -87,6 +102,30 @@ impl<'a> Faults<'a> {
                 sleep(outage).await;
                 self.aws.resume();
             }
+            Fault::DelayWires => {
+                let round_trip = Duration::from_millis(rng.u64(100..1000));
+                self.on_wires(|wire| wire.delay(round_trip), outage).await;
+            }
+            Fault::ThrottleWires => self.on_wires(|wire| wire.throttle(32 << 10), outage).await,
+            Fault::SilenceWires => self.on_wires(Wire::silence, Duration::ZERO).await,
+            Fault::ResetWires => self.on_wires(Wire::reset, Duration::ZERO).await,
+            Fault::DeadWebhooks => {
+                let policy = if rng.bool() { FailurePolicy::Ignore } else { FailurePolicy::Fail };
+                let timeout = rng.u32(1..=10);
+                join_all(self.clusters.map(|Cluster { lab, .. }| async move {
+                    let webhook = StuckWebhook::dead(lab, ALL_WRITES, timeout, policy).await;
+                    sleep(outage).await;
+                    webhook.remove(lab).await;
+                }))
+                .await;
+            }
         }
+    }
+
+    async fn on_wires(&self, fault: impl Fn(&Wire), outage: Duration) {
+        let wires = self.clusters.map(|cluster| &cluster.wire);
+        wires.into_iter().for_each(fault);
+        sleep(outage).await;
+        wires.into_iter().for_each(Wire::mend);
     }
 }

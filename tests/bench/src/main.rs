@@ -4,18 +4,22 @@
 
 mod chart;
 mod figures;
+mod held;
 mod idle;
+mod large_cluster;
 mod one_node;
 mod plan;
 mod population;
 mod rivals;
+mod route;
+mod samples;
 mod trial;
 mod wave;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-const BENCHMARKS: [&str; 9] = [
+const BENCHMARKS: [&str; 14] = [
     "notice",
     "full-node",
     "budget",
@@ -25,6 +29,11 @@ const BENCHMARKS: [&str; 9] = [
     "idle-node",
     "idle-queue",
     "plan",
+    "wave-far",
+    "full-node-far",
+    "held",
+    "large-cluster",
+    "samples",
 ];
 
 #[tokio::main]
@@ -49,6 +58,11 @@ async fn main() -> ExitCode {
             "wave-kubectl" => wave::with_kubectl().await,
             "idle-node" => idle::node().await,
             "idle-queue" => idle::queue().await,
+            "wave-far" => wave::far().await,
+            "full-node-far" => one_node::far().await,
+            "held" => held::growth().await,
+            "large-cluster" => large_cluster::both_modes().await,
+            "samples" => samples::all().await,
             _ => plan::all().await,
         }
     }

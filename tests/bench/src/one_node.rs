@@ -10,23 +10,27 @@ use tokio::time::sleep;
 
 use crate::chart::Panel;
 use crate::figures::{heading, judge, median, seconds, show};
-use crate::rivals::{BareClient, kubectl_drain};
-use crate::trial::{self, Trial};
-
-const WINDOW: Duration = secs(120);
+use crate::rivals::kubectl_drain;
+use crate::route::{Distance, Route};
+use crate::trial::{self, Trial, WINDOW};
 
 /// A node with a lab of its own, and an account whose requests are all about it.
 pub struct Stage {
     pub lab: Lab,
     pub node: TestNode,
     pub account: Account,
+    route: Route,
 }
 
 impl Stage {
     pub async fn on(plane: &Arc<ControlPlane>) -> Self {
         let lab = Lab::on(plane.clone(), &format!("bench-{:08x}", fastrand::u32(..))).await;
         let (node, account) = tokio::join!(lab.node("spot"), trial::account(&lab));
-        Self { lab, node, account }
+        Self { route: Route::new(&account, Distance::Near), lab, node, account }
+    }
+
+    fn far(self) -> Self {
+        Self { route: Route::new(&self.account, Distance::Far), ..self }
     }
 
     pub async fn with_pods(self, count: usize) -> Self {
@@ -37,12 +41,13 @@ impl Stage {
     /// The time returned at is random in Lifeboat's polling cycle, as a notice's would be.
     pub async fn start_lifeboat(&self, launcher: Launcher) -> (Imds, Daemon) {
         let imds = Imds::start(&self.node.instance).await;
-        let lifeboat = launcher.on_node(&self.node, &imds).account(&self.account).start().await;
+        let launcher = self.route.launcher(launcher.on_node(&self.node, &imds), &self.account);
+        let lifeboat = launcher.start().await;
         sleep(Duration::from_millis(fastrand::u64(500..1500))).await;
         (imds, lifeboat)
     }
 
-    async fn time<T>(&self, drain: impl Future<Output = T>) -> Trial {
+    pub async fn time<T>(&self, drain: impl Future<Output = T>) -> Trial {
         Trial::run(&self.lab, &self.account, self.nodes(), WINDOW, drain).await
     }
 
@@ -50,13 +55,13 @@ impl Stage {
         std::slice::from_ref(&self.node)
     }
 
-    async fn by_lifeboat(self) -> Trial {
+    pub async fn by_lifeboat(self) -> Trial {
         let (imds, _lifeboat) = self.start_lifeboat(Launcher::default()).await;
         self.time(async { imds.spot("terminate", 120) }).await
     }
 
     async fn by_bare_client(self) -> Trial {
-        let client = BareClient::new(&self.lab, &self.account).await;
+        let client = self.route.bare_client(&self.lab, &self.account).await;
         sleep(secs(1)).await;
         self.time(client.drain(self.nodes())).await
     }
@@ -105,6 +110,22 @@ pub async fn full() -> Panel {
     Panel::new("110 pods, no budget", &ours, &kubectl)
 }
 
+pub async fn far() {
+    heading("110 pods, 300 ms added, cordon → gone, median of 5 runs");
+    let plane = Arc::new(ControlPlane::start().await);
+    let stage = async || Stage::on(&plane).await.far().with_pods(110).await;
+    let (mut ours, mut bare) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        ours.push(stage().await.by_lifeboat().await);
+        bare.push(stage().await.by_bare_client().await);
+    }
+    let [ours, bare] = [ours, bare].map(|all| median(all, Trial::cordon_to_gone));
+    show("Lifeboat", ours.cordon_to_gone(), "s");
+    show("bare client", bare.cordon_to_gone(), "s");
+    judge("Lifeboat ÷ bare client", ours.cordon_to_gone() / bare.cordon_to_gone(), "×", 1.5);
+    ours.show_requests();
+}
+
 pub async fn budget() -> Panel {
     /// Each replica but the first waits for its predecessor's replacement.
     const LIMIT: f64 = 5.0;
@@ -119,12 +140,11 @@ pub async fn budget() -> Panel {
     };
     let ours = stage().await.by_lifeboat().await;
     let kubectl = stage().await.by_kubectl().await;
-    let refused = |trial: &Trial| trial.requests.iter().filter(|it| it.code == 429).count() as f64;
     show("Lifeboat", ours.cordon_to_gone(), "s");
     show("kubectl drain", kubectl.cordon_to_gone(), "s");
     judge("Lifeboat ÷ the 5 s limit", ours.cordon_to_gone() / LIMIT, "×", 1.25);
     show("Lifeboat ÷ kubectl drain", ours.cordon_to_gone() / kubectl.cordon_to_gone(), "×");
-    show("kubectl's refused evictions", refused(&kubectl), "");
-    judge("Lifeboat's refused evictions", refused(&ours), "", 12.0);
+    show("kubectl's refused evictions", kubectl.refusals(), "");
+    judge("Lifeboat's refused evictions", ours.refusals(), "", 12.0);
     Panel::new("6 replicas, one at a time", &ours, &kubectl)
 }

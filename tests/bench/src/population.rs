@@ -1,7 +1,8 @@
 //! Nodes and pods in their thousands.
 
 use futures::{StreamExt, stream};
-use lab::{Aws, Instance, Lab, TestNode, secs};
+use kube::api::{Patch, PatchParams};
+use lab::{Aws, Instance, Lab, PodBuilder, TestNode, secs};
 use serde_json::{Value, json};
 
 use crate::trial::within;
@@ -18,17 +19,62 @@ pub async fn nodes(lab: &Lab, aws: &Aws, count: usize, edit: fn(&mut Value)) -> 
 
 /// Starts one pod of each of `apps` workloads on every Node.
 pub async fn pods(lab: &Lab, nodes: &[TestNode], apps: usize) {
-    let places = nodes.iter().flat_map(|node| (0..apps).map(move |app| (node, app)));
-    stream::iter(places)
-        .for_each_concurrent(AT_ONCE, async |(node, app)| {
-            let pod = lab.pod(&format!("app{app}-{}", node.name));
-            pod.label("app", &format!("app{app}")).on(node).submit().await;
-        })
-        .await;
+    on_each(nodes, apps, async |node, app| drop(replica(lab, node, app).submit().await)).await;
+    started(lab, nodes.len() * apps).await;
+}
+
+/// The same, but no kubelet starts them.
+pub async fn bystanders(lab: &Lab, nodes: &[TestNode], apps: usize) {
+    on_each(nodes, apps, async |node, app| {
+        drop(replica(lab, node, app).unattended().submit().await)
+    })
+    .await;
+}
+
+/// Starts `count` pods on every Node, each under a closed budget of its own.
+pub async fn held_pods(lab: &Lab, nodes: &[TestNode], count: usize, namespaces: usize, grace: u64) {
+    let namespace = async |index: usize| lab.namespace(&format!("team{index}")).await;
+    let namespaces: Vec<_> = stream::iter(0..namespaces).then(namespace).collect().await;
+    on_each(nodes, count, async |node, index| {
+        let (name, namespace) =
+            (format!("{}-{index}", node.name), &namespaces[index % namespaces.len()]);
+        lab.pod(&name).in_namespace(namespace).grace(grace).on(node).submit().await;
+        closed_budget(lab, namespace, &name).await;
+    })
+    .await;
+    started(lab, nodes.len() * count).await;
+}
+
+/// Its status is written here, since the controller would take the processor that Lifeboat needs.
+async fn closed_budget(lab: &Lab, namespace: &str, app: &str) {
+    let budget = json!({
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": app, "namespace": namespace},
+        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": app}}},
+    });
+    let status = Patch::Merge(json!({"status": {
+        "observedGeneration": 1, "disruptionsAllowed": 0,
+        "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1,
+    }}));
+    let api = lab.api_for(&lab.create(budget).await);
+    api.patch_status(app, &PatchParams::default(), &status).await.expect("a budget's status");
+}
+
+fn replica<'a>(lab: &'a Lab, node: &TestNode, app: usize) -> PodBuilder<'a> {
+    lab.pod(&format!("app{app}-{}", node.name)).label("app", &format!("app{app}")).on(node)
+}
+
+async fn on_each(nodes: &[TestNode], times: usize, create: impl AsyncFn(&TestNode, usize)) {
+    let places = nodes.iter().flat_map(|node| (0..times).map(move |index| (node, index)));
+    stream::iter(places).for_each_concurrent(AT_ONCE, |(node, index)| create(node, index)).await;
+}
+
+async fn started(lab: &Lab, count: usize) {
     let started = within(secs(300), || {
         let pods = lab.kubelets.pods();
         let running = pods.iter().filter(|pod| pod.started_at.is_some() && pod.gone_at.is_none());
-        running.count() == nodes.len() * apps
+        running.count() == count
     });
     assert!(started.await, "the pods did not start");
 }

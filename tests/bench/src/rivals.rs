@@ -4,12 +4,10 @@ use std::process::Command;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
 use kube::api::{EvictParams, Patch, PatchParams};
+use kube::{Api, Client};
 use lab::{Account, Lab, Process, TestNode, scratch_dir, tools};
 use serde_json::json;
-
-const AT_ONCE: usize = 16;
 
 /// The least that any drain must do: a cordon for each node and an eviction for each pod, from
 /// lists that it already has.
@@ -17,11 +15,11 @@ pub struct BareClient {
     nodes: Api<Node>,
     pods: Api<Pod>,
     pod_names: Vec<String>,
+    in_flight: usize,
 }
 
 impl BareClient {
-    pub async fn new(lab: &Lab, account: &Account) -> Self {
-        let client = account.client().await;
+    pub async fn new(lab: &Lab, client: Client, in_flight: usize) -> Self {
         // Like Lifeboat, it has talked to the server before the notice comes.
         client.apiserver_version().await.expect("the API server's version");
         let present = lab.kubelets.pods().into_iter().filter(|pod| pod.gone_at.is_none());
@@ -29,19 +27,20 @@ impl BareClient {
             nodes: Api::all(client.clone()),
             pods: Api::namespaced(client, &lab.name),
             pod_names: present.map(|pod| pod.name).collect(),
+            in_flight,
         }
     }
 
     pub async fn drain(&self, nodes: &[TestNode]) {
         let cordon = Patch::Merge(json!({"spec": {"unschedulable": true}}));
         stream::iter(nodes)
-            .for_each_concurrent(AT_ONCE, async |node| {
+            .for_each_concurrent(self.in_flight, async |node| {
                 let params = PatchParams::default();
                 self.nodes.patch(&node.name, &params, &cordon).await.expect("a cordon");
             })
             .await;
         stream::iter(&self.pod_names)
-            .for_each_concurrent(AT_ONCE, async |name| {
+            .for_each_concurrent(self.in_flight, async |name| {
                 self.pods.evict(name, &EvictParams::default()).await.expect("an eviction");
             })
             .await;

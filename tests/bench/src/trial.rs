@@ -14,6 +14,9 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// Long enough for the audit log to have a client's last requests.
 const AFTERMATH: Duration = secs(2);
 
+/// What a spot notice gives.
+pub const WINDOW: Duration = secs(120);
+
 /// An account with which any of the clients can drain.
 pub async fn account(lab: &Lab) -> Account {
     lab.account(&[NODE_MODE_RIGHTS, VOLUME_RIGHTS, &[("", "pods", "get")]].concat()).await
@@ -81,6 +84,24 @@ impl Trial {
     /// For each pod that was told to stop, the seconds until it was.
     pub fn stops(&self) -> impl Iterator<Item = f64> {
         self.pods.iter().filter_map(|pod| Some(seconds(self.began, pod.stop.as_ref()?.at)))
+    }
+
+    pub fn last_stop(&self) -> f64 {
+        self.stops().fold(0.0, f64::max)
+    }
+
+    /// How many pods did not get this many seconds to stop before the deadline.
+    pub fn short_of(&self, grace: u64) -> f64 {
+        // A notice's time is cut to a whole second.
+        let deadline = Timestamp::from_second(self.began.as_second()).expect("a time") + WINDOW;
+        let stops = self.pods.iter().filter_map(|pod| pod.stop.as_ref());
+        let in_time = stops
+            .filter(|stop| stop.grace.unsigned_abs() >= grace && stop.at + secs(grace) <= deadline);
+        (self.pods.len() - in_time.count()) as f64
+    }
+
+    pub fn refusals(&self) -> f64 {
+        self.requests.iter().filter(|request| request.code == 429).count() as f64
     }
 
     /// The seconds after the cordon at which each pod was gone, in order.

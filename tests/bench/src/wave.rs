@@ -6,20 +6,21 @@ use lab::{Account, Aws, Lab, Launcher, TestNode, Usage, messages, secs};
 
 use crate::figures::{heading, judge, median, seconds, show};
 use crate::population;
-use crate::rivals::{BareClient, kubectl_drain};
-use crate::trial::{self, Trial};
+use crate::rivals::kubectl_drain;
+use crate::route::{Distance, Route};
+use crate::trial::{self, Trial, WINDOW};
 
 const PODS_A_NODE: usize = 10;
-const WINDOW: Duration = secs(120);
 /// A run that is too slow is still measured, up to this.
 const PATIENCE: Duration = secs(600);
 
 /// Each run has a new control plane, so that none inherits another's history in etcd.
-struct Cluster {
-    lab: Lab,
+pub struct Cluster {
+    pub lab: Lab,
     aws: Aws,
     account: Account,
-    nodes: Vec<TestNode>,
+    route: Route,
+    pub nodes: Vec<TestNode>,
 }
 
 pub struct Race {
@@ -28,26 +29,32 @@ pub struct Race {
 }
 
 /// Lifeboat's run.
-struct Wave {
-    trial: Trial,
-    usage: Usage,
+pub struct Wave {
+    pub trial: Trial,
+    pub usage: Usage,
 }
 
 impl Cluster {
-    async fn of(nodes: usize) -> Self {
+    pub async fn empty(nodes: usize, distance: Distance) -> Self {
         let (lab, aws) = (Lab::private().await, Aws::start());
         let nodes = population::nodes(&lab, &aws, nodes, |_| {}).await;
-        population::pods(&lab, &nodes, PODS_A_NODE).await;
-        Self { account: trial::account(&lab).await, lab, aws, nodes }
+        let account = trial::account(&lab).await;
+        Self { route: Route::new(&account, distance), account, lab, aws, nodes }
+    }
+
+    async fn of(nodes: usize, distance: Distance) -> Self {
+        let cluster = Self::empty(nodes, distance).await;
+        population::pods(&cluster.lab, &cluster.nodes, PODS_A_NODE).await;
+        cluster
     }
 
     async fn time<T>(&self, limit: Duration, drain: impl Future<Output = T>) -> Trial {
         Trial::run(&self.lab, &self.account, &self.nodes, limit, drain).await
     }
 
-    async fn by_lifeboat(self) -> Wave {
+    pub async fn by_lifeboat(self) -> Wave {
         let launcher = Launcher::default().on_queue(&self.aws.url(), &self.aws.queue_url());
-        let lifeboat = launcher.account(&self.account).start().await;
+        let lifeboat = self.route.launcher(launcher, &self.account).start().await;
         let warnings = self.nodes.iter().map(|node| messages::spot(&node.instance));
         let send = async {
             self.aws.send_all(warnings);
@@ -58,7 +65,7 @@ impl Cluster {
     }
 
     async fn by_bare_client(self) -> Trial {
-        let client = BareClient::new(&self.lab, &self.account).await;
+        let client = self.route.bare_client(&self.lab, &self.account).await;
         self.time(PATIENCE, client.drain(&self.nodes)).await
     }
 
@@ -71,24 +78,19 @@ fn duration(trial: &Trial) -> f64 {
     seconds(trial.began, trial.emptied())
 }
 
-fn missed(trial: &Trial) -> f64 {
-    let in_time = trial.stops().filter(|stop| *stop <= WINDOW.as_secs_f64());
-    (trial.pods.len() - in_time.count()) as f64
-}
-
-async fn race(nodes: usize, runs: usize) -> Race {
+async fn race(nodes: usize, runs: usize, distance: Distance, most: f64) -> Race {
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for _ in 0..runs {
-        ours.push(Cluster::of(nodes).await.by_lifeboat().await);
-        bare.push(Cluster::of(nodes).await.by_bare_client().await);
+        ours.push(Cluster::of(nodes, distance).await.by_lifeboat().await);
+        bare.push(Cluster::of(nodes, distance).await.by_bare_client().await);
     }
     let (ours, bare) = (median(ours, |wave| duration(&wave.trial)), median(bare, duration));
     let Wave { trial, usage } = &ours;
     show("Lifeboat", duration(trial), "s");
     show("bare client", duration(&bare), "s");
-    judge("Lifeboat ÷ bare client", duration(trial) / duration(&bare), "×", 1.3);
-    show("last pod told to stop", trial.stops().fold(0.0, f64::max), "s");
-    judge("pods not told to stop in 120 s", missed(trial), "", 0.0);
+    judge("Lifeboat ÷ bare client", duration(trial) / duration(&bare), "×", most);
+    show("last pod told to stop", trial.last_stop(), "s");
+    judge("pods not told to stop in 120 s", trial.short_of(0), "", 0.0);
     judge("peak memory", usage.peak, "MiB", 64.0);
     show("Lifeboat's processor time", usage.processor.as_secs_f64(), "s");
     show("the control plane's, for Lifeboat", trial.served_in.as_secs_f64(), "s");
@@ -100,20 +102,25 @@ async fn race(nodes: usize, runs: usize) -> Race {
 
 pub async fn of_a_hundred() -> Race {
     heading("100 nodes × 10 pods through SQS, warnings → gone, median of 3 runs");
-    race(100, 3).await
+    race(100, 3, Distance::Near, 1.3).await
 }
 
 pub async fn of_a_thousand() -> Race {
     heading("1,000 nodes × 10 pods through SQS, warnings → gone");
-    race(1000, 1).await
+    race(1000, 1, Distance::Near, 1.3).await
+}
+
+pub async fn far() {
+    heading("1,000 nodes × 10 pods through SQS, 300 ms added, warnings → gone");
+    race(1000, 1, Distance::Far, 1.2).await;
 }
 
 /// `kubectl drain` takes nodes one by one, so it is stopped when the machines would be.
 pub async fn with_kubectl() {
     heading("100 nodes × 10 pods by kubectl drain, for 120 s");
-    let trial = Cluster::of(100).await.by_kubectl().await;
-    show("last pod told to stop", trial.stops().fold(0.0, f64::max), "s");
-    show("pods not told to stop in 120 s", missed(&trial), "");
+    let trial = Cluster::of(100, Distance::Near).await.by_kubectl().await;
+    show("last pod told to stop", trial.last_stop(), "s");
+    show("pods not told to stop in 120 s", trial.short_of(0), "");
     show("requests a pod told", trial.requests.len() as f64 / trial.stops().count() as f64, "");
 }
 

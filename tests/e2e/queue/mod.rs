@@ -7,6 +7,7 @@ mod aws_limits;
 mod delivery;
 mod ec2_reads;
 mod ends;
+mod faulty;
 mod hook_ends;
 mod hook_owners;
 mod hook_time;

@@ -9,25 +9,25 @@ use super::*;
 const LEADING: &str = "watching for interruptions";
 
 impl Fleet {
-    async fn with_leases() -> Self {
+    pub async fn with_leases() -> Self {
         let fleet = Self::new().await;
         fleet.lab.grant_here(&fleet.account, LEASE_RIGHTS).await;
         fleet
     }
 
     /// Its messages stay hidden for longer than a test waits, so none is redelivered.
-    fn replica(&self, name: &str) -> Launcher {
+    pub fn replica(&self, name: &str) -> Launcher {
         let launcher = self.lifeboat().env(VISIBILITY, "119").env("LEASE_NAME", "leader");
         launcher.env("POD_NAME", name).env("NAMESPACE", &self.lab.name)
     }
 
-    async fn standby(&self, name: &str) -> Daemon {
+    pub async fn standby(&self, name: &str) -> Daemon {
         let standby = self.replica(name).spawn();
         standby.printed("standing by").await;
         standby
     }
 
-    async fn lease(&self) -> LeaseSpec {
+    pub async fn lease(&self) -> LeaseSpec {
         let leases = Api::<Lease>::namespaced(self.lab.client.clone(), &self.lab.name);
         leases.get("leader").await.unwrap().spec.unwrap()
     }

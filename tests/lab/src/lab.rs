@@ -55,9 +55,15 @@ impl Lab {
         let client = plane.admin().await;
         let kubelets = Kubelets::start(client.clone(), format!("{LAB_LABEL}={name}"));
         let lab = Self { name: name.to_owned(), client, kubelets, plane, _turn: None };
-        lab.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
-            .await;
+        lab.create(namespace(name)).await;
         lab
+    }
+
+    /// Creates another namespace, named after `prefix` and the lab, and returns its name.
+    pub async fn namespace(&self, prefix: &str) -> String {
+        let name = format!("{prefix}-{}", self.name);
+        self.create(namespace(&name)).await;
+        name
     }
 
     /// Creates any object, and returns it as stored.
@@ -93,6 +99,10 @@ impl Lab {
             None => Api::all_with(self.client.clone(), &resource),
         }
     }
+}
+
+fn namespace(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
 fn new_name() -> String {

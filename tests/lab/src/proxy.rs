@@ -88,7 +88,7 @@ impl ApiProxy {
         kubeconfig(json!({"server": format!("http://127.0.0.1:{port}")}), json!({}))
     }
 
-    /// Answers the next `times` requests whose path contains `path`.
+    /// Answers the next `times` requests whose path and query contain `path`.
     pub fn answer(&self, path: &str, reply: Canned, times: usize) {
         self.upstream.rules.lock().unwrap().push(Rule { path: path.into(), reply, left: times });
     }
@@ -115,7 +115,7 @@ impl ApiProxy {
         self.upstream.delayed.send_replace(None);
     }
 
-    /// How many requests have had a path that contains `path`.
+    /// How many requests have had `path` in their path and query.
     pub fn count(&self, path: &str) -> usize {
         self.upstream.paths.lock().unwrap().iter().filter(|seen| seen.contains(path)).count()
     }
@@ -127,7 +127,7 @@ impl ApiProxy {
         let client = client.build().expect("an HTTP client");
         let app =
             Router::new().fallback(async move |ConnectInfo(peer), request: Request| match upstream
-                .intercept(peer, request.uri().path())
+                .intercept(peer, &request.uri().to_string())
             {
                 Some(reply) => Ok(reply.render()),
                 None => upstream.pass(&client, request).await.map_err(|_| StatusCode::BAD_GATEWAY),

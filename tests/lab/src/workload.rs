@@ -167,6 +167,11 @@ impl PodBuilder<'_> {
         )
     }
 
+    /// Hides it from the kubelets, so that it stays `Pending` and costs one request to submit.
+    pub fn unattended(self) -> Self {
+        self.label(LAB_LABEL, "")
+    }
+
     /// Makes it system-critical.
     pub fn critical(self) -> Self {
         self.spec("priorityClassName", json!("system-cluster-critical"))

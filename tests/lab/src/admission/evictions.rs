@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::{EVICTIONS, FailurePolicy, register};
+use super::{EVICTIONS, FailurePolicy, Registration, register};
 use crate::Lab;
-use crate::served::Served;
 
 /// Turns the evictions of some pods into dry runs, which the API server answers with 201.
 pub struct EvictionWebhook {
     pods: Arc<Mutex<HashSet<String>>>,
-    _served: Served,
+    _registration: Registration,
 }
 
 impl EvictionWebhook {
@@ -25,7 +24,10 @@ impl EvictionWebhook {
             let name = request["name"].as_str().unwrap_or_default();
             ready(kept.lock().unwrap().contains(name).then(|| as_dry_run(&request)))
         };
-        Self { pods, _served: register(lab, &[EVICTIONS], 10, FailurePolicy::Fail, review).await }
+        Self {
+            pods,
+            _registration: register(lab, &[EVICTIONS], 10, FailurePolicy::Fail, review).await,
+        }
     }
 
     /// Lets this pod's evictions through from now on.

@@ -43,6 +43,12 @@ pub enum FailurePolicy {
     Fail,
 }
 
+/// A webhook's server, and its configuration as stored.
+struct Registration {
+    configuration: Value,
+    _served: Served,
+}
+
 /// Serves a webhook that allows everything, with the JSON patch that `review` gives for the
 /// request, if any. Returns once it is in force.
 async fn register<F: Future<Output = Option<Value>> + Send>(
@@ -51,7 +57,7 @@ async fn register<F: Future<Output = Option<Value>> + Send>(
     timeout_seconds: u32,
     policy: FailurePolicy,
     review: impl Fn(Value) -> F + Clone + Send + Sync + 'static,
-) -> Served {
+) -> Registration {
     let (port, in_force) = (free_port(), Arc::new(AtomicBool::new(false)));
     let probed = in_force.clone();
     let app = Router::new().fallback(async move |body: String| {
@@ -79,13 +85,14 @@ async fn register<F: Future<Output = Option<Value>> + Send>(
         webhook["failurePolicy"] = json!(format!("{policy:?}"));
         webhook
     });
-    lab.create(json!({
-        "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": "MutatingWebhookConfiguration",
-        "metadata": {"generateName": format!("{}-", lab.name)},
-        "webhooks": webhooks.collect::<Value>(),
-    }))
-    .await;
+    let configuration = lab
+        .create(json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "MutatingWebhookConfiguration",
+            "metadata": {"generateName": format!("{}-", lab.name)},
+            "webhooks": webhooks.collect::<Value>(),
+        }))
+        .await;
 
     let probe = json!({
         "apiVersion": "v1",
@@ -99,7 +106,7 @@ async fn register<F: Future<Output = Option<Value>> + Send>(
         in_force.load(Ordering::Relaxed)
     })
     .await;
-    served
+    Registration { configuration, _served: served }
 }
 
 fn confined(lab: &Lab, (operation, resource): Operation) -> Value {

@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
-use super::{FailurePolicy, Operation, register};
-use crate::served::Served;
+use super::{FailurePolicy, Operation, Registration, register};
 use crate::{Lab, eventually};
 
 /// The most that the API server allows.
@@ -17,14 +15,17 @@ const LONGEST_TIMEOUT: u32 = 30;
 /// Holds up some operations of every client but the lab's own.
 pub struct StuckWebhook {
     state: Arc<State>,
-    _served: Served,
+    registration: Registration,
 }
 
+#[derive(Default)]
 struct State {
-    /// Each request that is held has a receiver.
-    delay: watch::Sender<Duration>,
+    held: AtomicUsize,
     most_held: AtomicUsize,
 }
+
+/// Counts a request for as long as it is held. The API server may hang up on it.
+struct Held(Arc<State>);
 
 impl StuckWebhook {
     /// One that never answers, so that the API server waits for its `timeoutSeconds`.
@@ -34,17 +35,7 @@ impl StuckWebhook {
         timeout_seconds: u32,
         policy: FailurePolicy,
     ) -> Self {
-        let delay = watch::Sender::new(Duration::MAX);
-        let state = Arc::new(State { delay, most_held: AtomicUsize::new(0) });
-        let shared = state.clone();
-        let review = move |_| {
-            let state = shared.clone();
-            async move {
-                state.hold().await;
-                None
-            }
-        };
-        Self { state, _served: register(lab, operations, timeout_seconds, policy, review).await }
+        Self::start(lab, operations, timeout_seconds, policy, Duration::MAX).await
     }
 
     /// One that lets nothing through: each request hangs as long as it can, and then fails.
@@ -54,14 +45,35 @@ impl StuckWebhook {
 
     /// One that allows each request after this long.
     pub async fn slow(lab: &Lab, operations: &[Operation], delay: Duration) -> Self {
-        let webhook = Self::blocking(lab, operations).await;
-        webhook.delay(delay);
-        webhook
+        Self::start(lab, operations, LONGEST_TIMEOUT, FailurePolicy::Fail, delay).await
     }
 
-    /// Allows the requests that it holds, and takes this long over each from now on.
-    pub fn delay(&self, delay: Duration) {
-        self.state.delay.send_replace(delay);
+    async fn start(
+        lab: &Lab,
+        operations: &[Operation],
+        timeout_seconds: u32,
+        policy: FailurePolicy,
+        delay: Duration,
+    ) -> Self {
+        let state = Arc::<State>::default();
+        let shared = state.clone();
+        let review = move |_| {
+            let held = Held::new(shared.clone());
+            async move {
+                sleep(delay).await;
+                drop(held);
+                None
+            }
+        };
+        Self {
+            state,
+            registration: register(lab, operations, timeout_seconds, policy, review).await,
+        }
+    }
+
+    /// Deletes its configuration. The requests that it holds get their `failurePolicy`.
+    pub async fn remove(self, lab: &Lab) {
+        lab.delete(&self.registration.configuration).await;
     }
 
     /// The most requests that it has held at once.
@@ -76,11 +88,16 @@ impl StuckWebhook {
     }
 }
 
-impl State {
-    async fn hold(&self) {
-        let mut changes = self.delay.subscribe();
-        self.most_held.fetch_max(self.delay.receiver_count(), Ordering::Relaxed);
-        let delay = *changes.borrow_and_update();
-        let _ = timeout(delay, changes.changed()).await;
+impl Held {
+    fn new(state: Arc<State>) -> Self {
+        let others = state.held.fetch_add(1, Ordering::Relaxed);
+        state.most_held.fetch_max(others + 1, Ordering::Relaxed);
+        Self(state)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.held.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -1,0 +1,75 @@
+//! One doomed node, first alone and then among thousands.
+
+use lab::{Aws, Instance, Lab, Launcher, eventually, messages, secs};
+use tokio::time::sleep;
+
+use crate::figures::{heading, judge, median, seconds, show};
+use crate::one_node::Stage;
+use crate::population;
+
+const RUNS: usize = 5;
+
+#[derive(Clone, Copy, Debug)]
+enum Mode {
+    Node,
+    Queue,
+}
+
+/// The median time, and the highest peak of memory.
+struct Figures {
+    seconds: f64,
+    peak: f64,
+}
+
+pub async fn both_modes() {
+    let (lab, aws) = (Lab::private().await, Aws::start());
+    let alone = [measure(&lab, &aws, Mode::Node).await, measure(&lab, &aws, Mode::Queue).await];
+    let nodes = population::nodes(&lab, &aws, 5000, population::lifelike).await;
+    population::bystanders(&lab, &nodes, 10).await;
+
+    for (mode, alone) in [Mode::Node, Mode::Queue].into_iter().zip(alone) {
+        heading(&format!(
+            "{mode:?} mode: 110 pods among 5,000 Nodes and 50,000 pods, median of {RUNS} runs"
+        ));
+        let among = measure(&lab, &aws, mode).await;
+        show("in an empty cluster", alone.seconds, "s");
+        show("in the large one", among.seconds, "s");
+        judge("large ÷ empty", among.seconds / alone.seconds, "×", 1.5);
+        judge("peak memory", among.peak, "MiB", 64.0);
+    }
+}
+
+async fn measure(lab: &Lab, aws: &Aws, mode: Mode) -> Figures {
+    let mut runs = Vec::new();
+    for _ in 0..RUNS {
+        let stage = Stage::on(&lab.plane).await.with_pods(110).await;
+        runs.push(match mode {
+            Mode::Node => in_node_mode(&stage).await,
+            Mode::Queue => in_queue_mode(&stage, aws).await,
+        });
+        // The next run in queue mode would take up its record.
+        stage.node.delete().await;
+    }
+    let peak = runs.iter().map(|run| run.peak).fold(0.0, f64::max);
+    Figures { peak, ..median(runs, |run| run.seconds) }
+}
+
+/// From the cordon, since the wait for IMDS's next poll is chance.
+async fn in_node_mode(stage: &Stage) -> Figures {
+    let (imds, lifeboat) = stage.start_lifeboat(Launcher::default()).await;
+    let trial = stage.time(async { imds.spot("terminate", 120) }).await;
+    Figures { seconds: trial.cordon_to_gone(), peak: lifeboat.usage().peak }
+}
+
+async fn in_queue_mode(stage: &Stage, aws: &Aws) -> Figures {
+    let instance = aws.add(Instance { id: stage.node.instance.clone(), ..Instance::default() });
+    let launcher = Launcher::default().on_queue(&aws.url(), &aws.queue_url());
+    let lifeboat = launcher.account(&stage.account).start().await;
+    let is_watching = async || !stage.account.open_watches("nodes").is_empty();
+    eventually("the Nodes have been listed", is_watching).await;
+    sleep(secs(1)).await;
+    let trial = stage.time(async { aws.send(messages::spot(&instance)) }).await;
+    aws.emptied().await;
+    let peak = lifeboat.usage().peak;
+    Figures { seconds: seconds(trial.began, trial.emptied()), peak }
+}

@@ -1,0 +1,5 @@
+//! Queue mode on a slow, far or faulty cluster.
+
+mod doomed;
+mod lease;
+mod reads;
