@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use lab::{EVICTIONS, NODE_UPDATES, Operation, StuckWebhook, Wire, secs};
+use lab::{EVICTIONS, Lab, NODE_UPDATES, Operation, StuckWebhook, TestNode, Wire, secs};
 
 use super::given_grace;
 use crate::scene::Scene;
@@ -35,21 +35,27 @@ async fn a_condition_that_hangs_does_not_delay_last_call() {
     last_call_passes(("UPDATE", "pods/status")).await;
 }
 
-#[tokio::test]
-async fn retries_under_many_closed_budgets_leave_room_for_last_call() {
-    let scene = Scene::new().await;
+async fn each_with_a_closed_budget(lab: &Lab, node: &TestNode, count: usize, grace: u64) {
     let held = async |index| {
         let name = format!("held-{index}");
-        scene.pod(&name).grace(8).create().await;
-        scene.lab.hold(&name).await;
+        lab.pod(&name).on(node).grace(grace).create().await;
+        lab.hold(&name).await;
     };
-    stream::iter(0..60).for_each_concurrent(16, held).await;
+    stream::iter(0..count).for_each_concurrent(16, held).await;
+}
+
+#[tokio::test]
+async fn evictions_under_many_closed_budgets_leave_room_for_last_call() {
+    let (scene, crowd) = tokio::join!(Scene::new(), Lab::shared());
+    each_with_a_closed_budget(&scene.lab, &scene.node, 10, 20).await;
+    each_with_a_closed_budget(&crowd, &scene.node, 50, 3).await;
     // With slow refusals, a few pods keep as many requests in flight as thousands would.
-    let _webhook = StuckWebhook::slow(&scene.lab, &[EVICTIONS], secs(8)).await;
+    let _webhook = StuckWebhook::slow(&crowd, &[EVICTIONS], secs(10)).await;
     let _lifeboat = scene.lifeboat().start().await;
     let deadline = scene.imds.spot("terminate", 38);
 
-    given_grace(&scene.lab, "held", 8, deadline).await;
+    given_grace(&scene.lab, "held", 20, deadline).await;
+    given_grace(&crowd, "held", 3, deadline).await;
 }
 
 async fn far_pods_get_their_grace(count: usize, round_trip: Duration, cap: Option<&str>) {

@@ -34,7 +34,8 @@ pub async fn told_by(lab: &Lab, prefix: &str, limit: Timestamp) -> Vec<PodLife> 
     .await;
     assert!(!pods.is_empty(), "no pod's name starts with {prefix}");
     let late = pods.iter().filter(|pod| pod.stop.as_ref().is_none_or(|stop| stop.at > limit));
-    assert_eq!(late.count(), 0, "of {} pods, these were not told to stop in time", pods.len());
+    let late = late.count();
+    assert!(late == 0, "{late} of {} pods were not told to stop in time", pods.len());
     pods
 }
 

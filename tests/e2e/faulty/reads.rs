@@ -1,6 +1,7 @@
 //! What is read follows the work, not the cluster's size.
 
 use lab::{Account, ApiRequest, Lab, Maintenance, TestNode, eventually, holds_for, secs};
+use serde_json::json;
 
 use super::{RECOVERY, within};
 use crate::scene::Scene;
@@ -23,7 +24,7 @@ pub async fn assert_scoped(account: &Account) {
     assert!(wide.is_empty(), "{:#?}", Vec::from_iter(wide.iter().map(|it| &it.uri)));
 }
 
-/// Has `announce` give notice of maintenance that is weeks off, which spares one of two pods.
+/// Has `announce` give notice of maintenance that is weeks off, under which two pods stay.
 pub async fn assert_waiting_holds_no_pod_watch(
     lab: &Lab,
     account: &Account,
@@ -32,13 +33,16 @@ pub async fn assert_waiting_holds_no_pod_watch(
 ) {
     lab.pod("plain").on(node).create().await;
     lab.pod("job").on(node).owned_by("Job").create().await;
+    lab.pod("held").on(node).create().await;
+    let budget = lab.unobserved_budget("held", json!({"minAvailable": 1})).await;
     announce();
     lab.kubelets.gone("plain").await;
 
     let is_unwatched = async || account.open_watches("pods").is_empty();
     within(RECOVERY, "no pod is watched", eventually("no pod is watched", is_unwatched)).await;
     holds_for(secs(3), "no pod is watched", is_unwatched).await;
-    assert!(lab.kubelets.is_serving("job"));
+    assert!(lab.kubelets.is_serving("job") && lab.kubelets.is_serving("held"));
+    lab.delete(&budget).await;
 }
 
 #[tokio::test]
@@ -56,7 +60,7 @@ async fn a_drain_reads_only_its_node_its_pods_and_their_namespaces_budgets() {
 #[tokio::test]
 async fn maintenance_that_is_weeks_off_holds_no_pod_watch() {
     let scene = Scene::new().await;
-    let _lifeboat = scene.lifeboat().start().await;
+    let _lifeboat = scene.lifeboat().env("NODE_TERMINATION_GRACE_PERIOD", "2").start().await;
     let announce = || scene.imds.schedule(&[&Maintenance::new("instance-stop")]);
     assert_waiting_holds_no_pod_watch(&scene.lab, &scene.account, &scene.node, announce).await;
 

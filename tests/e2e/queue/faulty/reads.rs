@@ -35,7 +35,7 @@ async fn one_drain_and_one_hook_with_no_node_read_little_of_a_large_cluster() {
 async fn maintenance_that_is_weeks_off_holds_no_pod_watch() {
     let fleet = Fleet::new().await;
     let node = fleet.node("a").await;
-    let _lifeboat = fleet.lifeboat().start().await;
+    let _lifeboat = fleet.lifeboat().env("NODE_TERMINATION_GRACE_PERIOD", "2").start().await;
     let announce =
         || _ = fleet.aws.send(health("AWS_EC2_INSTANCE_STOP_SCHEDULED", &[&node.instance]));
     assert_waiting_holds_no_pod_watch(&fleet.lab, &fleet.account, &node, announce).await;
