@@ -17,11 +17,15 @@ SCRIPTS := .ci/run .github/release.sh $(wildcard deploy/*.sh fuzz/*.sh tests/*.s
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 export RUST_TEST_THREADS ?= 24
 
+# These race real deadlines with hundreds of pods, so they run afterwards, and fewer at once.
+FAULT_TESTS := faulty:: aws_faults:: aws_limits:: imds_faults::
+
 .PHONY: test lint demo bench tools
 
 test: lint tools
 	@tests/tools.sh cfn-lint helm kustomize moto_server prometheus >/dev/null
-	$(CARGO) test --workspace --locked --no-fail-fast
+	$(CARGO) test --workspace --locked --no-fail-fast -- $(FAULT_TESTS:%=--skip %)
+	$(CARGO) test --workspace --locked --test e2e -- --test-threads=8 $(FAULT_TESTS)
 
 lint:
 	$(CARGO) fmt --all --check

@@ -18,7 +18,7 @@ use self::shutdown::Shutdown;
 use crate::aws;
 use crate::config::Settings;
 use crate::handler::{Handler, NodeScope, Setup};
-use crate::k8s::{AccessError, Api, Cluster, ConnectError, DryRun, Elector};
+use crate::k8s::{AccessError, Api, Cluster, ConnectError, DryRun, Election};
 use crate::model::{Node, Process};
 use crate::monitor::imds;
 use crate::report::Reporter;
@@ -35,6 +35,8 @@ pub enum Error {
     Signals(String),
     #[error("cannot start the metrics and probe servers: {0}")]
     Monitoring(std::io::Error),
+    #[error("cannot start a thread for the Lease: {0}")]
+    Thread(std::io::Error),
     #[error(transparent)]
     Connect(#[from] ConnectError),
     #[error(transparent)]
@@ -55,8 +57,8 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
     };
     reporter.started();
     if let Some(((namespace, name), identity)) = options::lease(&settings).zip(settings.pod_name) {
-        let elector = Elector::new(api, &namespace, name, identity);
-        election::take_turns(elector, setup, &reporter, &mut shutdown).await;
+        let election = Election::join(&api, &namespace, name, identity).map_err(Error::Thread)?;
+        election::take_turns(election, setup, &reporter, &mut shutdown).await;
     } else {
         clock::check(&setup).await;
         reporter.lead();

@@ -125,7 +125,7 @@ pub fn drain(settings: &Settings) -> drain::Options {
         rules: rules(settings),
         grace: settings.drain.pod_grace_period.map(seconds),
         late_after: settings.drain.node_grace_period,
-        max_in_flight: settings.drain.max_in_flight,
+        max_in_flight: settings.drain.max_in_flight.map(|cap| cap as usize),
         disable_eviction: false,
         dry_run: settings.dry_run,
         rate: settings

@@ -6,7 +6,7 @@ use super::options;
 use crate::aws::{Compute, Connection};
 use crate::config::{LastCall, Settings};
 use crate::handler::{hooks, intake};
-use crate::k8s::Elector;
+use crate::k8s::Election;
 use crate::model::Needs;
 use crate::monitor::Monitor;
 use crate::monitor::imds::{self, Imds};
@@ -76,7 +76,8 @@ impl Parts {
             .chain(self.intake.iter().map(|(_, options)| options.needs()))
             .chain(self.hooks.iter().map(|(_, options)| options.needs()))
             .chain(
-                options::lease(settings).map(|(namespace, name)| Elector::needs(&namespace, &name)),
+                options::lease(settings)
+                    .map(|(namespace, name)| Election::needs(&namespace, &name)),
             )
             .fold(Needs::default(), Needs::and)
     }

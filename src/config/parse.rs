@@ -106,6 +106,10 @@ pub fn count<T: TryFrom<i64>>(text: &str) -> Parsed<T> {
     within(text, 1..=LARGEST_COUNT)
 }
 
+pub fn optional_count(text: &str) -> Parsed<Option<u32>> {
+    if integer(text)? == -1 { Ok(None) } else { count(text).map(Some) }
+}
+
 pub fn limit(text: &str) -> Parsed<Option<u32>> {
     Ok(u32::try_from(integer(text)?).ok().filter(|limit| *limit > 0))
 }

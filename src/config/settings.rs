@@ -97,8 +97,9 @@ settings! {
         /// When a pod that a budget still holds is deleted just ahead of the deadline: `urgent`
         /// (deadlines that nothing can move), `hooks` (our lifecycle hooks as well) or `off`.
         last_call: LastCall = LastCall::Hooks, parse::last_call, "last-call", "LAST_CALL";
-        /// Eviction requests in flight at once, over all nodes.
-        max_in_flight: usize = 16, parse::count,
+        /// A cap on the evictions in flight, over all nodes. With -1, their number follows the
+        /// API server's latency, from 16 up to 384.
+        max_in_flight: Option<u32> = None, parse::optional_count,
             "max-evictions-in-flight", "MAX_EVICTIONS_IN_FLIGHT";
         /// Nodes drained at once. Urgent work does not wait for a turn.
         workers: usize = 10, |text| parse::count(text).map_err(Problem::tolerated),

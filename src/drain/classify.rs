@@ -130,7 +130,7 @@ pub fn wave(pod: &Pod, verdict: Verdict) -> Wave {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Owner, PodPhase, Toleration};
+    use crate::model::{Owner, PodPhase};
     use crate::util::clock::at;
 
     #[test]
@@ -191,7 +191,7 @@ mod tests {
             (annotated("never"), Reason::UnknownRule, ""),
             (
                 Pod {
-                    tolerations: vec![Toleration { key: "stay".into(), admits: false }],
+                    tolerations: [("stay", "NoExecute")].into_iter().collect(),
                     ..Pod::example("web")
                 },
                 Reason::ToleratesTaint,

@@ -4,22 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tracing::debug;
 
-use super::feed::PodFeed;
+use super::feeds::{Budgets, Pods};
 use super::node_drain::{Method, Request};
 use super::reply::Reply;
-use super::schedule::{Output, Schedule};
+use super::schedule::{Call, Output, Schedule};
 use super::{DrainId, Options};
-use crate::k8s::{ApiError, Cluster, ListWatch, Renewal, Scope, Watchable};
-use crate::model::{Budget, DrainTerms, Pod, Report, Update};
+use crate::k8s::{ApiError, Cluster, Watchable};
+use crate::model::{DrainTerms, Pod, Report, Update};
 use crate::util::clock::Clock;
-use crate::util::task::{Tasks, if_present};
+use crate::util::task::Tasks;
 
-/// The condition is a courtesy to Job controllers, and must not eat into the grace period.
-const CONDITION_TIMEOUT: Duration = Duration::from_secs(1);
+/// The condition is a courtesy to Job controllers, so after this the delete goes out beside it.
+const CONDITION_PATIENCE: Duration = Duration::from_secs(1);
 
 pub type Updates = mpsc::UnboundedReceiver<(DrainId, String, Update)>;
 
@@ -39,23 +40,16 @@ pub struct Drainer {
 }
 
 impl Drainer {
-    /// `scope` must cover every node that will be drained.
-    pub fn new(
-        cluster: Arc<dyn Cluster>,
-        scope: Scope,
-        options: Options,
-        clock: Clock,
-    ) -> (Self, Updates) {
+    pub fn new(cluster: Arc<dyn Cluster>, options: Options, clock: Clock) -> (Self, Updates) {
         let (commands, command_receiver) = mpsc::unbounded_channel();
         let (update_sender, updates) = mpsc::unbounded_channel();
         let evictor = Evictor {
+            pods: Pods::new(cluster.clone(), clock),
+            budgets: Budgets::new(cluster.clone()),
             cluster,
-            scope,
             clock,
             disable_eviction: options.disable_eviction,
             schedule: Schedule::new(options),
-            pods: None,
-            budgets: None,
             requests: Tasks::default(),
             updates: update_sender,
         };
@@ -99,13 +93,12 @@ impl Drainer {
 
 struct Evictor {
     cluster: Arc<dyn Cluster>,
-    scope: Scope,
     clock: Clock,
     disable_eviction: bool,
     schedule: Schedule,
-    pods: Option<PodFeed>,
-    budgets: Option<ListWatch<Budget>>,
-    requests: Tasks<(Request, Reply)>,
+    pods: Pods,
+    budgets: Budgets,
+    requests: Tasks<(Call, Reply)>,
     updates: mpsc::UnboundedSender<(DrainId, String, Update)>,
 }
 
@@ -119,11 +112,9 @@ impl Evictor {
                     Some(command) => self.obey(command),
                     None => return,
                 },
-                (request, reply) = self.requests.next() => {
-                    self.schedule.answered(&request, reply, self.clock.now());
-                }
-                seen = if_present(self.budgets.as_mut().map(ListWatch::next)) => self.schedule.see_budgets(seen),
-                pod_change = if_present(self.pods.as_mut().map(PodFeed::next)) => self.schedule.see_pods(pod_change),
+                (call, reply) = self.requests.next() => self.schedule.answered(&call, reply, self.clock.now()),
+                (scope, seen) = self.budgets.next() => self.schedule.see_budgets(&scope, seen),
+                pod_change = self.pods.next() => self.schedule.see_pods(pod_change),
                 () = self.clock.sleep_until(wake) => {}
             }
             self.advance();
@@ -133,87 +124,68 @@ impl Evictor {
     fn obey(&mut self, command: Command) {
         match command {
             Command::Start(id, node, terms) => {
-                let cluster = &self.cluster;
-                if !self.disable_eviction {
-                    self.budgets.get_or_insert_with(|| {
-                        ListWatch::start(
-                            cluster.clone(),
-                            Scope::All,
-                            Renewal::Often,
-                            "watching budgets",
-                        )
-                    });
-                }
-                self.pods
-                    .get_or_insert_with(|| PodFeed::new(cluster.clone(), self.scope.clone()))
-                    .follow(node.clone());
-                self.schedule.start(id, node, terms, self.clock.now());
+                self.schedule.start(id, node, terms, self.clock.now())
             }
-            Command::Amend(id, terms) => self.schedule.amend(id, terms),
+            Command::Amend(id, terms) => self.schedule.amend(id, terms, self.clock.now()),
             Command::Report(sender) => _ = sender.send(self.schedule.reports(self.clock.now())),
             Command::GiveUp(id) => {
-                if let (Some((node, update)), Some(pods)) =
-                    (self.schedule.give_up(id, self.clock.now()), &mut self.pods)
-                {
-                    pods.forget(&node);
+                if let Some((node, update)) = self.schedule.give_up(id, self.clock.now()) {
+                    self.pods.forget(&node);
                     let _ = self.updates.send((id, node, update));
                 }
             }
-            Command::Stop(id) => {
-                if let (Some(node), Some(pods)) = (self.schedule.stop(id), &mut self.pods) {
-                    pods.forget(&node);
-                }
-            }
+            Command::Stop(id) => _ = self.schedule.stop(id).inspect(|node| self.pods.forget(node)),
         }
     }
 
     fn advance(&mut self) {
-        let (requests, outputs) = self.schedule.advance(self.clock.now());
-        for request in requests {
+        let (calls, outputs) = self.schedule.advance(self.clock.now());
+        for call in calls {
             let (cluster, disable_eviction) = (self.cluster.clone(), self.disable_eviction);
             self.requests.spawn("evicting a pod", async move {
-                let reply = Reply::read(send(&*cluster, &request, disable_eviction).await);
-                (request, reply)
+                let reply = Reply::read(send(&*cluster, &call, disable_eviction).await);
+                (call, reply)
             });
         }
         for output in outputs {
-            let Some(pods) = &mut self.pods else { break };
             match output {
-                Output::FreshView(node) => pods.refresh(node),
+                Output::FreshView(node) => self.pods.refresh(node),
+                Output::WatchPods(node, true) => self.pods.follow(node),
+                Output::WatchPods(node, false) => self.pods.poll(node),
+                Output::WatchBudgets(scopes) => self.budgets.watch(scopes),
                 Output::Update(id, node, update) => _ = self.updates.send((id, node, update)),
             }
-        }
-        if self.schedule.is_idle() {
-            (self.pods, self.budgets) = (None, None);
         }
     }
 }
 
-async fn send(
-    cluster: &dyn Cluster,
-    request: &Request,
-    disable_eviction: bool,
-) -> Result<(), ApiError> {
-    let Request { pod, grace, .. } = request;
-    let call = match request.method {
-        Method::Evict if disable_eviction => cluster.delete(pod, *grace),
-        Method::Evict => cluster.evict(pod, *grace),
-        Method::Shorten => cluster.delete(pod, *grace),
-        Method::Tell(notice) => {
-            let result = cluster.tell(pod, Some(notice)).await;
-            if let Some(error) = result.as_ref().err().filter(|error| error.is_denial()) {
+async fn send(cluster: &dyn Cluster, call: &Call, disable_eviction: bool) -> Result<(), ApiError> {
+    let Request { pod, grace, method, .. } = &call.request;
+    match *method {
+        Method::Evict if disable_eviction => cluster.delete(pod, *grace).await,
+        Method::Evict => cluster.evict(pod, *grace).await,
+        Method::Shorten => cluster.delete(pod, *grace).await,
+        Method::Tell(notice) => cluster.tell(pod, Some(notice)).await.inspect_err(|error| {
+            if error.is_denial() {
                 let outages = Watchable::<Pod>::outages(cluster);
                 outages.denied("patch pods/status", "pods that stay are not annotated", error);
             }
-            return result;
-        }
+        }),
         Method::Delete => {
-            if let Ok(Err(error)) = timeout(CONDITION_TIMEOUT, cluster.mark_disrupted(pod)).await {
-                debug!(pod = %pod.name, %error, "could not set the DisruptionTarget condition");
+            let mut marking = std::pin::pin!(mark_disrupted(cluster, pod).fuse());
+            let _ = timeout(CONDITION_PATIENCE, &mut marking).await;
+            let mut deleting = cluster.delete(pod, *grace);
+            tokio::select! {
+                biased;
+                result = &mut deleting => result,
+                () = marking => deleting.await,
             }
-            cluster.delete(pod, *grace)
         }
-    };
-    let reply = timeout(request.patience.unwrap_or(Duration::MAX), call).await;
-    reply.unwrap_or_else(|_| Err(ApiError::Unreachable("no reply in the time left".into())))
+    }
+}
+
+async fn mark_disrupted(cluster: &dyn Cluster, pod: &Pod) {
+    if let Err(error) = cluster.mark_disrupted(pod).await {
+        debug!(pod = %pod.name, %error, "could not set the DisruptionTarget condition");
+    }
 }

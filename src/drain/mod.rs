@@ -1,10 +1,10 @@
 //! Empties nodes, earliest deadline first.
 //!
-//! `classify`, `timing` and `schedule` decide; `feed` and `evictor` talk to the cluster.
+//! `classify`, `timing` and `schedule` decide; `feeds` and `evictor` talk to the cluster.
 
 mod classify;
 mod evictor;
-mod feed;
+mod feeds;
 mod node_drain;
 mod pdbs;
 pub mod plan;
@@ -31,7 +31,8 @@ pub struct Options {
     pub grace: Option<u32>,
     /// A drain that takes longer is reported as late, and goes on.
     pub late_after: Option<Duration>,
-    pub max_in_flight: usize,
+    /// A cap on evictions, and another on deletes.
+    pub max_in_flight: Option<usize>,
     /// Paces the evictions that are not urgent.
     pub rate: Option<Rate>,
     /// Delete pods from the start, whatever their budgets say.

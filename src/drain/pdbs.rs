@@ -1,22 +1,26 @@
 //! Lets pods through each budget as fast as it allows, and no faster.
-//!
-//! Evictions under one budget go one at a time: the API server updates the budget for each, and
-//! makes the loser of a conflict wait half a second.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kube::core::Expression;
 
 use super::DrainId;
 use super::reply::Reply;
-use crate::k8s::WatchEvent;
+use crate::k8s::{Scope, WatchEvent};
 use crate::model::{Budget, Hold, Pod, Version};
 use crate::util::clock::Saturating;
+use crate::util::timers::Timers;
 
 /// How often a closed budget is tried anyway, in case its watch has fallen behind.
 const BACKSTOP: Duration = Duration::from_secs(10);
+/// Between such tries, however many budgets there are.
+const BACKSTOP_GAP: Duration = Duration::from_millis(50);
+/// Between evictions under one budget, unless the first is answered sooner. The API server updates
+/// the budget for each, and makes the loser of a conflict wait half a second.
+const SPACING: Duration = Duration::from_millis(50);
 
 /// A budget's `namespace/name`.
 pub type PdbKey = Arc<str>;
@@ -26,11 +30,14 @@ pub struct TrackedPdb {
     budget: Budget,
     /// The budget's allowance, less what was evicted since it was seen.
     credit: i32,
-    busy: bool,
+    in_flight: i32,
+    spaced_until: Timestamp,
     /// The last refusal, until the budget opens.
     refusal: Option<Hold>,
     probe_at: Timestamp,
     waiting: BTreeSet<DrainId>,
+    /// Where [`PdbTracker::by_label`] has it.
+    labels: Vec<String>,
 }
 
 impl TrackedPdb {
@@ -42,9 +49,20 @@ impl TrackedPdb {
         self.refusal.as_ref()
     }
 
-    /// A pod that `insists` is asked for whatever the budget allows.
-    pub fn admits(&self, insists: bool, now: Timestamp) -> bool {
-        !self.busy && (self.credit > 0 || now >= self.probe_at || insists)
+    pub fn is_open(&self) -> bool {
+        self.credit > self.in_flight
+    }
+
+    /// When it will take an eviction, if time alone will bring that. A pod that `insists` is asked
+    /// for whatever the budget allows.
+    fn admits_at(&self, insists: bool) -> Option<Timestamp> {
+        match self.in_flight {
+            0 if self.is_open() || insists => Some(Timestamp::MIN),
+            0 => Some(self.probe_at),
+            // A refusal updates nothing, so it conflicts with nothing.
+            _ if insists && self.refusal.is_some() => Some(Timestamp::MIN),
+            _ => (self.is_open() || insists).then_some(self.spaced_until),
+        }
     }
 
     /// As the Eviction API would decide now.
@@ -57,10 +75,13 @@ impl TrackedPdb {
 #[derive(Debug, Default)]
 pub struct PdbTracker {
     pdbs: BTreeMap<PdbKey, TrackedPdb>,
+    /// By a label that their pods must have, so that a pod is not tried against every budget of its namespace.
+    by_label: BTreeMap<String, BTreeSet<PdbKey>>,
     /// Those that a list in progress has not brought yet.
     unlisted: BTreeSet<PdbKey>,
-    /// Those with a drain waiting.
-    awaited: BTreeSet<PdbKey>,
+    /// For those with a drain waiting.
+    timers: Timers<PdbKey>,
+    last_probe: Option<Timestamp>,
     woken: BTreeSet<DrainId>,
 }
 
@@ -71,79 +92,140 @@ impl PdbTracker {
 
     /// The budgets that the Eviction API will consult for this pod.
     pub fn covering(&self, pod: &Pod) -> Vec<PdbKey> {
-        let prefix = PdbKey::from(format!("{}/", pod.name.namespace));
-        let in_namespace =
-            self.pdbs.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&*prefix));
-        let covering =
-            in_namespace.filter(|(_, pdb)| pod.is_subject_to_budgets() && pdb.budget.covers(pod));
-        covering.map(|(key, _)| key.clone()).collect()
+        if self.pdbs.is_empty() || !pod.is_subject_to_budgets() {
+            return Vec::new();
+        }
+        let labels = pod.labels.iter().chain([("", "")]);
+        let likely = labels.filter_map(|it| self.by_label.get(&label(&pod.name.namespace, it)));
+        let covers = |key: &&PdbKey| self.pdbs.get(*key).is_some_and(|pdb| pdb.budget.covers(pod));
+        likely.flatten().filter(covers).cloned().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Returns whether the pods that budgets cover may have changed.
-    pub fn see(&mut self, seen: WatchEvent<Budget>) -> bool {
+    pub fn see(&mut self, scope: &Scope, seen: WatchEvent<Budget>) -> bool {
         match seen {
-            WatchEvent::Rewound => false,
+            WatchEvent::Rewound | WatchEvent::CaughtUp(_) => false,
             WatchEvent::Listing => {
-                self.unlisted = self.pdbs.keys().cloned().collect();
+                self.unlisted.extend(self.keys_in(scope));
                 false
             }
             WatchEvent::Put(budget) => self.put(budget),
-            WatchEvent::Removed(budget) => self.pdbs.remove(&key(&budget)).is_some(),
+            WatchEvent::Removed(budget) => self.remove(&key(&budget)).is_some(),
             WatchEvent::Listed => {
-                let gone = std::mem::take(&mut self.unlisted);
-                self.pdbs.retain(|key, _| !gone.contains(key));
+                let mut gone = self.keys_in(scope);
+                gone.retain(|key| self.unlisted.contains(key));
+                gone.iter().for_each(|key| _ = self.remove(key));
                 true
             }
         }
+    }
+
+    /// Drops the budgets that nothing watches any more.
+    pub fn forget(&mut self, scope: &Scope) {
+        self.keys_in(scope).iter().for_each(|key| _ = self.remove(key));
+    }
+
+    fn keys_in(&self, scope: &Scope) -> Vec<PdbKey> {
+        let prefix =
+            if let Scope::Namespace(it) = scope { format!("{it}/") } else { String::new() };
+        let keys = self.pdbs.range(PdbKey::from(&*prefix)..).map(|(key, _)| key);
+        keys.take_while(|key| key.starts_with(&prefix)).cloned().collect()
     }
 
     fn put(&mut self, budget: Budget) -> bool {
         let key = key(&budget);
         self.unlisted.remove(&key);
         let credit = if budget.stale { 0 } else { budget.allowed };
-        let Some(pdb) = self.pdbs.get_mut(&key) else {
-            let pdb = TrackedPdb {
-                budget,
-                credit,
-                busy: false,
-                refusal: None,
-                probe_at: Timestamp::MIN,
-                waiting: BTreeSet::new(),
-            };
-            self.pdbs.insert(key, pdb);
-            return true;
+        let same_selector = |pdb: &&mut TrackedPdb| pdb.budget.selector == budget.selector;
+        if let Some(pdb) = self.pdbs.get_mut(&key).filter(same_selector) {
+            (pdb.budget, pdb.credit) = (budget, credit);
+            pdb.refusal.take_if(|_| credit > 0);
+            self.woken.append(&mut pdb.waiting);
+            return false;
+        }
+        let in_flight = self.remove(&key).map_or(0, |earlier| earlier.in_flight);
+        let labels = self.rarest_labels(&budget);
+        for label in &labels {
+            self.by_label.entry(label.clone()).or_default().insert(key.clone());
+        }
+        let pdb = TrackedPdb {
+            budget,
+            credit,
+            in_flight,
+            spaced_until: Timestamp::MIN,
+            refusal: None,
+            probe_at: Timestamp::MIN,
+            waiting: BTreeSet::new(),
+            labels,
         };
-        let reselected = pdb.budget.selector != budget.selector;
-        (pdb.budget, pdb.credit) = (budget, credit);
-        if credit > 0 {
-            pdb.refusal = None;
-        }
+        self.pdbs.insert(key, pdb);
+        true
+    }
+
+    /// A pod that it covers has one of these. The empty label stands for any pod.
+    fn rarest_labels(&self, Budget { namespace, selector, .. }: &Budget) -> Vec<String> {
+        let of = |requirement: &Expression| match requirement {
+            Expression::Equal(key, value) => Some(vec![label(namespace, (key, value))]),
+            Expression::In(key, all) => {
+                Some(all.iter().map(|it| label(namespace, (key, it))).collect())
+            }
+            _ => None,
+        };
+        let users = |labels: &Vec<_>| {
+            labels.iter().flat_map(|it| self.by_label.get(it)).map(BTreeSet::len).sum::<usize>()
+        };
+        let rarest = selector.iter().flatten().filter_map(of).min_by_key(users);
+        rarest.unwrap_or_else(|| vec![label(namespace, ("", ""))])
+    }
+
+    fn remove(&mut self, key: &PdbKey) -> Option<TrackedPdb> {
+        let mut pdb = self.pdbs.remove(key)?;
+        self.unlisted.remove(key);
+        self.timers.set(key.clone(), None);
         self.woken.append(&mut pdb.waiting);
-        reselected
-    }
-
-    pub fn wait(&mut self, key: &PdbKey, drain: DrainId) {
-        if let Some(pdb) = self.pdbs.get_mut(key) {
-            pdb.waiting.insert(drain);
-            self.awaited.insert(key.clone());
+        for label in &pdb.labels {
+            if self.by_label.get_mut(label).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+            {
+                self.by_label.remove(label);
+            }
         }
+        Some(pdb)
     }
 
-    /// Takes the pdb for one eviction, and returns the version that it is judged by.
-    pub fn enter(&mut self, key: &PdbKey) -> Option<Version> {
+    /// Whether the pdb will take an eviction now. If not, the drain is woken when it may.
+    pub fn admits(&mut self, key: &PdbKey, insists: bool, drain: DrainId, now: Timestamp) -> bool {
+        let Some(pdb) = self.pdbs.get_mut(key) else { return true };
+        let time = pdb.admits_at(insists);
+        if time.is_some_and(|time| now >= time) {
+            return true;
+        }
+        pdb.waiting.insert(drain);
+        if time.is_some_and(|time| self.timers.get(key).is_none_or(|set| time < set)) {
+            self.timers.set(key.clone(), time);
+        }
+        false
+    }
+
+    /// Counts an eviction against the pdb, and returns the version that it is judged by.
+    pub fn enter(&mut self, key: &PdbKey, now: Timestamp) -> Option<Version> {
         let pdb = self.pdbs.get_mut(key)?;
-        pdb.busy = true;
+        (pdb.in_flight, pdb.spaced_until) = (pdb.in_flight + 1, now.plus(SPACING));
         Some(pdb.version())
     }
 
     pub fn leave(&mut self, key: &PdbKey, entered_at: Version, reply: &Reply, now: Timestamp) {
         let Some(pdb) = self.pdbs.get_mut(key) else { return };
-        pdb.busy = false;
+        pdb.in_flight = (pdb.in_flight - 1).max(0);
         // A newer version may have opened the budget after this reply was decided.
         let current = pdb.version() == entered_at;
         match reply {
             Reply::Held { hold: hold @ Hold::Budget(_), .. } => {
-                pdb.probe_at = now.plus(BACKSTOP);
+                if pdb.probe_at <= now {
+                    let free = self.last_probe.map(|time| time.plus(BACKSTOP_GAP));
+                    self.last_probe = free.max(Some(now.plus(BACKSTOP)));
+                    pdb.probe_at = self.last_probe.unwrap_or(now);
+                }
+                pdb.probe_at = pdb.probe_at.max(now.plus(BACKSTOP));
                 if current || pdb.credit <= 0 {
                     (pdb.credit, pdb.refusal) = (0, Some(hold.clone()));
                 }
@@ -156,22 +238,21 @@ impl PdbTracker {
 
     /// The drains that have a pdb to try again.
     pub fn take_woken(&mut self, now: Timestamp) -> BTreeSet<DrainId> {
-        self.awaited.retain(|key| {
-            let Some(pdb) = self.pdbs.get_mut(key) else { return false };
-            if !pdb.busy && now >= pdb.probe_at {
-                self.woken.append(&mut pdb.waiting);
-            }
-            !pdb.waiting.is_empty()
-        });
+        for key in self.timers.take_due(now) {
+            self.pdbs.get_mut(&key).into_iter().for_each(|pdb| self.woken.append(&mut pdb.waiting));
+        }
         std::mem::take(&mut self.woken)
     }
 
-    pub fn next_probe(&self) -> Option<Timestamp> {
-        let awaited = self.awaited.iter().filter_map(|key| self.pdbs.get(key));
-        awaited.filter(|pdb| !pdb.busy && !pdb.waiting.is_empty()).map(|pdb| pdb.probe_at).min()
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.timers.next()
     }
 }
 
 fn key(budget: &Budget) -> PdbKey {
     format!("{}/{}", budget.namespace, budget.name).into()
+}
+
+fn label(namespace: &str, (key, value): (&str, &str)) -> String {
+    format!("{namespace}/{key}={value}")
 }

@@ -4,12 +4,18 @@ use std::time::Duration;
 
 use crate::k8s::ApiError;
 use crate::model::Hold;
+use crate::util::request_limit::Answer;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Accepted,
     /// It no longer exists, or its name now belongs to another pod.
     Gone,
+    /// The server turned the request away unread.
+    Overloaded {
+        text: String,
+        retry_after: Option<Duration>,
+    },
     Held {
         hold: Hold,
         retry_after: Option<Duration>,
@@ -18,9 +24,9 @@ pub enum Reply {
 
 impl Reply {
     pub fn read(result: Result<(), ApiError>) -> Self {
+        let is_overload = result.as_ref().is_err_and(ApiError::is_overload);
         let refusal = match result {
             Ok(()) => return Self::Accepted,
-            Err(error) if error.is_not_found() => return Self::Gone,
             Err(ApiError::Refused(refusal)) => refusal,
             Err(error) => {
                 return Self::Held {
@@ -31,6 +37,9 @@ impl Reply {
         };
         let text = format!("{} {}", refusal.code, refusal.message);
         let hold = match (refusal.code, refusal.cause("DisruptionBudget")) {
+            // It may name a budget instead, which went in the middle of the request.
+            (404, _) if refusal.kind == "pods" => return Self::Gone,
+            _ if is_overload => return Self::Overloaded { text, retry_after: refusal.retry_after },
             (409, _) if refusal.message.contains("UID") => return Self::Gone,
             (429, Some(explanation)) => Hold::Budget(explanation.into()),
             (403, _) if refusal.cause("NamespaceTerminating").is_some() => {
@@ -39,10 +48,18 @@ impl Reply {
             (500, _) if refusal.message.contains("more than one PodDisruptionBudget") => {
                 Hold::SeveralBudgets
             }
-            (400 | 403 | 422, _) => Hold::Refused(text),
+            (400 | 403 | 422 | 429, _) => Hold::Refused(text),
             _ => Hold::Unavailable(text),
         };
         Self::Held { hold, retry_after: refusal.retry_after }
+    }
+
+    pub(super) fn answer(&self) -> Answer {
+        match self {
+            Self::Overloaded { retry_after, .. } => Answer::Overloaded(*retry_after),
+            Self::Held { hold: Hold::Unavailable(_), .. } => Answer::Failed,
+            _ => Answer::Served,
+        }
     }
 }
 
@@ -58,7 +75,7 @@ mod tests {
     }
 
     fn status(message: &str, cause: &str) -> String {
-        json!({ "message": message, "details": { "name": "web", "causes": [{ "reason": cause, "message": "why" }] } })
+        json!({ "message": message, "details": { "name": "web", "kind": "pods", "causes": [{ "reason": cause, "message": "why" }] } })
             .to_string()
     }
 
@@ -78,7 +95,17 @@ mod tests {
             (
                 429,
                 "Too many requests\n".into(),
-                held(Hold::Unavailable("429 Too many requests".into())),
+                Reply::Overloaded { text: "429 Too many requests".into(), retry_after: None },
+            ),
+            (
+                429,
+                status("x denied the request", ""),
+                held(Hold::Refused("429 x denied the request".into())),
+            ),
+            (
+                404,
+                status("no budget", "").replace("pods", "poddisruptionbudgets"),
+                held(Hold::Unavailable("404 no budget".into())),
             ),
             (
                 500,

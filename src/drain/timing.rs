@@ -9,10 +9,12 @@ use crate::util::clock::Saturating;
 /// A longer grace period would take the budget's time away, so a pod that needs more must say so.
 const LONGEST_UNDECLARED: u32 = 60;
 /// For the request to arrive and the kubelet to act.
-const LAST_CALL_MARGIN: Duration = Duration::from_secs(5);
+pub const LAST_CALL_MARGIN: Duration = Duration::from_secs(5);
 /// A shortened grace period ends this long before the deadline. It is less than the margin above,
 /// so that a pod deleted a little after last call still gets its whole period.
 const GRACE_MARGIN: u64 = 2;
+/// The least that a request is given to be answered, before something else goes out beside it.
+pub const PATIENCE: Duration = Duration::from_secs(2);
 /// How long a later wave can deal with its budgets before last call.
 pub const OVERLAP: Duration = Duration::from_secs(10);
 /// A wave that is held may be waiting for the next one, as storage waits for its last user.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::writer::Call;
-use crate::k8s::{ApiError, Cluster};
+use crate::k8s::{ApiError, Cluster, InFlight};
 use crate::model::{Node, Version};
-use crate::util::task::Tasks;
+use crate::util::clock::Clock;
+use crate::util::request_limit::{MOST_IN_FLIGHT, RequestLimit};
 
-const MAX_IN_FLIGHT: usize = 16;
+const USUALLY_IN_FLIGHT: usize = 16;
 
 pub struct Caller {
     pub node: String,
@@ -22,12 +23,13 @@ pub struct Calls {
     cluster: Arc<dyn Cluster>,
     queued: BTreeMap<(bool, u64), (Caller, Call)>,
     made: u64,
-    in_flight: Tasks<(Caller, Result<Node, ApiError>)>,
+    in_flight: InFlight<Caller, Node>,
 }
 
 impl Calls {
-    pub fn new(cluster: Arc<dyn Cluster>) -> Self {
-        Self { cluster, queued: BTreeMap::new(), made: 0, in_flight: Tasks::default() }
+    pub fn new(cluster: Arc<dyn Cluster>, clock: Clock) -> Self {
+        let in_flight = InFlight::new(RequestLimit::new(USUALLY_IN_FLIGHT, MOST_IN_FLIGHT), clock);
+        Self { cluster, queued: BTreeMap::new(), made: 0, in_flight }
     }
 
     pub fn push(&mut self, caller: Caller, call: Call, to_cordon: bool) {
@@ -38,22 +40,26 @@ impl Calls {
 
     /// Safe to cancel.
     pub async fn next(&mut self) -> (Caller, Result<Node, ApiError>) {
-        let answer = self.in_flight.next().await;
-        self.start();
-        answer
+        loop {
+            let answer = self.in_flight.next(!self.queued.is_empty()).await;
+            self.start();
+            if let Some(answer) = answer {
+                return answer;
+            }
+        }
     }
 
     fn start(&mut self) {
-        while self.in_flight.len() < MAX_IN_FLIGHT
+        while !self.queued.is_empty()
+            && self.in_flight.has_room()
             && let Some((_, (caller, call))) = self.queued.pop_first()
         {
-            let cluster = self.cluster.clone();
-            self.in_flight.spawn("updating a Node", async move {
-                let result = match call {
-                    Call::Read => cluster.get_node(&caller.node).await,
-                    Call::Patch(patch) => cluster.patch_node(&caller.node, &patch).await,
-                };
-                (caller, result)
+            let (cluster, node) = (self.cluster.clone(), caller.node.clone());
+            self.in_flight.spawn("updating a Node", caller, async move {
+                match call {
+                    Call::Read => cluster.get_node(&node).await,
+                    Call::Patch(patch) => cluster.patch_node(&node, &patch).await,
+                }
             });
         }
     }

@@ -28,6 +28,8 @@ struct OpenCase {
     steps: Vec<(StepList, u64, AbortHandle)>,
     /// The Node as it was when the view of it was dropped.
     last_seen: Option<Box<Node>>,
+    /// The Node was deleted, but its machine still runs pods until its deadline.
+    is_deleted: bool,
 }
 
 impl Drop for OpenCase {
@@ -80,13 +82,9 @@ impl Cases {
         process: Process,
     ) -> Self {
         let nodes = NodeWatch::start(cluster.clone(), scope, process.clock.now());
-        let (drainer, updates) = Drainer::new(
-            cluster.clone(),
-            nodes.scope.clone(),
-            options.drain.clone(),
-            process.clock,
-        );
-        let (calls, step_runs) = (Calls::new(cluster.clone()), Tasks::default());
+        let (drainer, updates) =
+            Drainer::new(cluster.clone(), options.drain.clone(), process.clock);
+        let (calls, step_runs) = (Calls::new(cluster.clone(), process.clock), Tasks::default());
         Self {
             nodes,
             open: BTreeMap::new(),
@@ -124,8 +122,10 @@ impl Cases {
         ]
     }
 
+    /// One that was deleted counts for as long as its case goes on.
     pub fn node(&self, name: &str) -> Option<&Node> {
-        self.nodes.nodes.get(name)
+        let deleted = || self.open.get(name).filter(|it| it.is_deleted)?.last_seen.as_deref();
+        self.nodes.nodes.get(name).or_else(deleted)
     }
 
     pub fn reconciler(&self, name: &str) -> Option<&NodeReconciler> {
@@ -188,6 +188,7 @@ impl Cases {
     pub fn follow(&mut self, change: &NodeChange) -> Vec<Event> {
         match change {
             NodeChange::Put { name, .. } => {
+                self.register_again(name);
                 let is_marked =
                     |it: &Node| it.record.is_some() || it.labels.get(shared_slot::LABEL).is_some();
                 if self.open.contains_key(name)
@@ -201,11 +202,17 @@ impl Cases {
             NodeChange::Dropped(node) => {
                 self.open(&node.name).last_seen = Some(Box::new(node.clone()))
             }
-            NodeChange::Deleted(node) => return self.close(node),
+            NodeChange::Deleted(node) => match self.open.get_mut(&node.name) {
+                Some(open) if open.reconciler.doomed_until(self.process.clock.now()).is_some() => {
+                    (open.last_seen, open.is_deleted) = (Some(Box::new(node.clone())), true);
+                    self.queue.due.insert(node.name.clone());
+                }
+                _ => return self.close(node),
+            },
             NodeChange::Rewound => {
-                let (cluster, scope) = (self.workers.cluster.clone(), self.nodes.scope.clone());
+                let cluster = self.workers.cluster.clone();
                 (self.workers.drainer, self.workers.updates) =
-                    Drainer::new(cluster, scope, self.options.drain.clone(), self.process.clock);
+                    Drainer::new(cluster, self.options.drain.clone(), self.process.clock);
                 for (name, open) in &mut self.open {
                     open.drain = None;
                     open.reconciler.drain_lost();
@@ -216,6 +223,19 @@ impl Cases {
             NodeChange::Listed => self.limiter.on_hold = false,
         }
         Vec::new()
+    }
+
+    /// A case that has outlived its Node goes on with the next, unless that is another machine.
+    fn register_again(&mut self, name: &str) {
+        let (Some(open), Some(node)) = (self.open.get_mut(name), self.nodes.nodes.get(name)) else {
+            return;
+        };
+        let is_deleted = std::mem::take(&mut open.is_deleted);
+        let Some(earlier) = open.last_seen.take_if(|_| is_deleted) else { return };
+        let same_boot = !node.boot_id.is_empty() && node.boot_id == earlier.boot_id;
+        if !node.instance().map_or(same_boot, |id| earlier.instance() == Some(id)) {
+            self.close(&earlier);
+        }
     }
 
     fn close(&mut self, node @ Node { name, .. }: &Node) -> Vec<Event> {
@@ -304,14 +324,20 @@ impl Cases {
     fn reconcile(&mut self, name: &str) {
         let others_are_cordoning = self.others_are_cordoning();
         let Self { nodes, open, last_serial, limiter, queue, workers, options, process } = self;
-        let Some(OpenCase { reconciler, serial, drain, steps, last_seen }) =
+        let Some(OpenCase { reconciler, serial, drain, steps, last_seen, is_deleted }) =
             open.get_mut(name).map(Box::as_mut)
         else {
             return;
         };
-        let (node, now) = (nodes.nodes.get(name), process.clock.now());
+        let (now, is_deleted) = (process.clock.now(), *is_deleted);
+        let closes_at = reconciler.doomed_until(now).filter(|_| is_deleted);
+        if let Some(node) = last_seen.take_if(|_| is_deleted && closes_at.is_none()) {
+            return nodes.repeat_deletion(*node);
+        }
+        let node = nodes.nodes.get(name);
         let last_seen = node.or(last_seen.as_deref());
-        let context = Context { name, node, last_seen, options, others_are_cordoning, now };
+        let context =
+            Context { name, node, last_seen, is_deleted, options, others_are_cordoning, now };
         let effects = reconciler.reconcile(&context, limiter);
         let is_cordoning = reconciler.is_cordoning(node);
         for effect in effects {
@@ -372,6 +398,8 @@ impl Cases {
         {
             _ = if is_in { set.insert(name.into()) } else { set.remove(name) };
         }
-        queue.timers.set(name.into(), reconciler.next_wake(&context));
+        queue
+            .timers
+            .set(name.into(), reconciler.next_wake(&context).into_iter().chain(closes_at).min());
     }
 }

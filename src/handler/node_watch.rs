@@ -1,6 +1,7 @@
 //! The Nodes in scope, and since when one that is not among them is sure to be absent.
 //!
-//! Only a fresh list proves an absence, since a watch can die silently.
+//! A watch can die silently, so an absence is proved by a fresh list, or by the watch reaching the
+//! latest version.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,13 +10,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::node_index::NodeIndex;
-use crate::k8s::{Cluster, ListWatch, Renewal, Scope, WatchEvent};
+use crate::k8s::{Cluster, ListWatch, PAGE_SIZE, Renewal, Scope, WatchEvent};
 use crate::model::{Node, Version};
 use crate::util::clock::Saturating;
 use crate::util::task::if_present;
 
-/// Between lists that can wait: five minutes for 5,000 Nodes, whose list is 50 MB. That is no more
-/// than the watch brings, as each kubelet reports once in five minutes.
+/// Between proofs that can wait, since any may come to a list: five minutes for 5,000 Nodes, whose
+/// list is 50 MB. That is no more than the watch brings, as each kubelet reports that often.
 const GAP_PER_NODE: Duration = Duration::from_millis(60);
 
 #[derive(Clone, Debug)]
@@ -65,6 +66,8 @@ pub struct NodeWatch {
     pub nodes: BTreeMap<String, Node>,
     pub index: NodeIndex,
     listing: Option<Listing>,
+    /// When the watch was asked to catch up.
+    catching_up: Option<Timestamp>,
     /// A Node that is not known did not exist at this time.
     complete_as_of: Timestamp,
     next_idle_list: Timestamp,
@@ -80,6 +83,7 @@ impl NodeWatch {
             nodes: BTreeMap::new(),
             index: NodeIndex::default(),
             listing: None,
+            catching_up: None,
             complete_as_of: Timestamp::MIN,
             next_idle_list: Timestamp::MIN,
             changes: Vec::new(),
@@ -99,6 +103,11 @@ impl NodeWatch {
         !self.changes.is_empty()
     }
 
+    /// Says again that a Node was deleted, for a case that has outlived it until now.
+    pub fn repeat_deletion(&mut self, node: Node) {
+        self.changes.push(NodeChange::Deleted(node));
+    }
+
     pub fn take_changes(&mut self) -> Vec<NodeChange> {
         std::mem::take(&mut self.changes)
     }
@@ -112,9 +121,8 @@ impl NodeWatch {
         match event {
             WatchEvent::Listing => {
                 // It begins whether it was called for or the watch lost its place.
-                self.begin_listing(
-                    self.listing.as_ref().map_or(self.complete_as_of, |it| it.asked),
-                );
+                let asked = self.listing.as_ref().map(|it| it.asked).or(self.catching_up);
+                self.begin_listing(asked.unwrap_or(self.complete_as_of));
             }
             WatchEvent::Rewound => self.rewind(),
             WatchEvent::Put(node) => {
@@ -134,12 +142,21 @@ impl NodeWatch {
                         self.remove(&name, now);
                     }
                 }
-                let gap =
-                    GAP_PER_NODE.saturating_mul(self.nodes.len().try_into().unwrap_or(u32::MAX));
-                (self.complete_as_of, self.next_idle_list) = (asked, now.plus(gap));
-                self.changes.push(NodeChange::Listed);
+                self.complete(asked, now);
+            }
+            WatchEvent::CaughtUp(Some(count)) if count != self.nodes.len() => {
+                self.list(Renewal::Often, now)
+            }
+            WatchEvent::CaughtUp(_) => {
+                self.catching_up.take().into_iter().for_each(|asked| self.complete(asked, now))
             }
         }
+    }
+
+    fn complete(&mut self, as_of: Timestamp, now: Timestamp) {
+        let gap = GAP_PER_NODE.saturating_mul(self.nodes.len().try_into().unwrap_or(u32::MAX));
+        (self.complete_as_of, self.next_idle_list) = (as_of, now.plus(gap));
+        self.changes.push(NodeChange::Listed);
     }
 
     /// Takes the answer to a call that was made while the version `before` was known.
@@ -197,19 +214,29 @@ impl NodeWatch {
         }
     }
 
-    /// Whether the Nodes are known as of `since`. If not, they are listed when the urgency allows.
+    /// Whether the Nodes are known as of `since`. If not, proof is sought when the urgency allows.
     pub fn proves_absence(&mut self, since: Timestamp, urgency: Urgency, now: Timestamp) -> bool {
         let is_proven = self.complete_as_of >= since;
         let may_list = urgency == Urgency::Pressing || now >= self.next_idle_list;
-        if !is_proven && may_list && self.listing.is_none() {
-            self.list(Renewal::Often, now);
+        match &self.watch {
+            _ if is_proven || !may_list || self.is_proving() => {}
+            // A list of one page is quicker, and no dearer.
+            Some((watch, _)) if self.nodes.len() > PAGE_SIZE as usize => {
+                watch.catch_up();
+                self.catching_up = Some(now);
+            }
+            _ => self.list(Renewal::Often, now),
         }
         is_proven
     }
 
-    /// When to ask for a proof again, unless a list is under way.
+    /// When to ask for a proof again, unless one is under way.
     pub fn next_chance(&self) -> Option<Timestamp> {
-        self.listing.is_none().then_some(self.next_idle_list)
+        (!self.is_proving()).then_some(self.next_idle_list)
+    }
+
+    fn is_proving(&self) -> bool {
+        self.listing.is_some() || self.catching_up.is_some()
     }
 
     fn list(&mut self, renewal: Renewal, now: Timestamp) {
@@ -223,5 +250,6 @@ impl NodeWatch {
     fn begin_listing(&mut self, asked: Timestamp) {
         let awaited = self.nodes.iter().map(|(name, node)| (name.clone(), node.version));
         self.listing = Some(Listing { asked, awaited: awaited.collect(), is_rewound: false });
+        self.catching_up = None;
     }
 }

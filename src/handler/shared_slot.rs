@@ -71,7 +71,7 @@ impl Holders {
         while !(self.listed && test(self.names.len() - usize::from(self.names.contains(own)))) {
             match if_present(self.changes.as_mut().map(ListWatch::next)).await {
                 WatchEvent::Listing => (self.names, self.listed) = (BTreeSet::new(), false),
-                WatchEvent::Rewound => {}
+                WatchEvent::Rewound | WatchEvent::CaughtUp(_) => {}
                 WatchEvent::Put(node) => _ = self.names.insert(node.name),
                 WatchEvent::Removed(node) => _ = self.names.remove(&node.name),
                 WatchEvent::Listed => self.listed = true,

@@ -5,9 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::k8s::ApiError;
-use crate::model::{Node, NodePatch, Version};
+use crate::model::{Marks, Node, NodePatch, Version};
 use crate::store::marks::{Edit, Parts};
 use crate::util::clock::Saturating;
+use crate::util::rate::RateLimiter;
 use crate::util::retry::{Backoff, Failure};
 
 /// When admission refuses, the next rung is tried at once, down to the cordon alone.
@@ -23,6 +24,9 @@ const LADDER: [Parts; 5] = [
 const LASTING_REFUSAL: Duration = Duration::from_secs(5);
 /// A busy Node loses a race now and then, which is no reason to wait.
 const FREE_CONFLICTS: u32 = 3;
+/// A case needs a few patches. Past that, another writer is undoing them.
+const FREE_PATCHES: u32 = 8;
+const PATCH_GAP: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Call {
@@ -47,13 +51,30 @@ pub struct Writer {
     last_failure: Option<Option<u16>>,
     retry_at: Option<Timestamp>,
     backoff: Backoff,
+    /// It outlasts each descent, since a patch that is undone looks like a success at first.
+    history: History,
+}
+
+#[derive(Debug)]
+struct History {
+    pace: RateLimiter,
+    /// The latest marks that were put on.
+    added: Marks,
+    is_undone: bool,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        let pace = RateLimiter::every(PATCH_GAP, FREE_PATCHES);
+        Self { pace, added: Marks::default(), is_undone: false }
+    }
 }
 
 /// What became of a call, if anybody should hear of it.
 #[derive(Debug)]
 pub enum Outcome {
     Done(Edit),
-    Failed(ApiError),
+    Failed(String),
     Unremarkable,
 }
 
@@ -67,7 +88,17 @@ impl Writer {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.last_failure.is_some()
+        self.last_failure.is_some() || (self.unsettled && self.is_undone())
+    }
+
+    /// Whether another writer keeps taking the marks off.
+    pub fn is_undone(&self) -> bool {
+        self.history.is_undone
+    }
+
+    /// There is nothing left to write to.
+    pub fn abandon(&mut self) {
+        *self = Self { in_flight: self.in_flight.take(), ..Self::default() };
     }
 
     pub fn is_refused_for_good(&self, now: Timestamp) -> bool {
@@ -103,7 +134,7 @@ impl Writer {
             return Some(self.read());
         };
         for (rung, parts) in LADDER.into_iter().enumerate() {
-            let edit = edit(node, parts);
+            let mut edit = edit(node, parts);
             // Two processes that hold slightly different records must not rewrite them in turns.
             let only_rewords = NodePatch { record: None, ..edit.patch.clone() }.changes_nothing()
                 && node.record.is_some();
@@ -111,13 +142,25 @@ impl Writer {
                 if self.in_doubt {
                     return Some(self.read());
                 }
-                *self = Self::default();
+                *self = Self { history: std::mem::take(&mut self.history), ..Self::default() };
                 return None;
             }
             self.unsettled = true;
             if !edit.patch.changes_nothing()
                 && !self.spent.iter().any(|patch| patch.has_effect_of(&edit.patch))
             {
+                let History { pace, added, is_undone } = &mut self.history;
+                self.retry_at = pace.blocked_until(now);
+                if !(edit.added.is_empty() && edit.removed.is_empty()) {
+                    *is_undone = edit.added == *added && (*is_undone || self.retry_at.is_some());
+                }
+                if self.retry_at.is_some() {
+                    return None;
+                }
+                // Only taints are written as a whole list, and so need the Node to hold still.
+                if self.conflicts > FREE_CONFLICTS && edit.patch.taints.is_none() {
+                    edit.patch.version = None;
+                }
                 return Some(Call::Patch(self.in_flight.insert(edit).patch.clone()));
             }
         }
@@ -143,6 +186,10 @@ impl Writer {
             Ok(()) => {
                 // If it is needed again, a mutating webhook has undone it.
                 self.spent.push(edit.patch.clone());
+                self.history.pace.spend(now);
+                if !edit.added.is_empty() {
+                    self.history.added.clone_from(&edit.added);
+                }
                 return Outcome::Done(edit);
             }
             Err(error) => error,
@@ -150,10 +197,18 @@ impl Writer {
         if error.code() == Some(409) {
             self.outdated = edit.patch.version;
             self.conflicts += 1;
-            if self.conflicts > FREE_CONFLICTS {
+            if self.conflicts <= FREE_CONFLICTS {
+                return Outcome::Unremarkable;
+            }
+            if edit.patch.taints.is_some() {
+                self.spent.push(edit.patch);
+            } else if edit.patch.version.is_none() {
                 self.wait(None, now);
             }
-            return Outcome::Unremarkable;
+            return match self.last_failure.replace(error.code()) {
+                Some(Some(409)) => Outcome::Unremarkable,
+                _ => Outcome::Failed("another writer keeps changing the Node".into()),
+            };
         }
         let refused = error.is_denial() || matches!(error, ApiError::Unreadable(_));
         self.refused_since = self.refused_since.or(Some(now)).filter(|_| refused);
@@ -169,7 +224,7 @@ impl Writer {
         if self.last_failure.replace(error.code()) == Some(error.code()) {
             Outcome::Unremarkable
         } else {
-            Outcome::Failed(error)
+            Outcome::Failed(error.to_string())
         }
     }
 

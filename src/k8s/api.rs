@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use http::header::{RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body, Bytes, Incoming};
 use jiff::Timestamp;
-use kube::client::{AuthError, Body};
+use kube::client::AuthError;
 use kube::config::KubeconfigError;
 use kube::core::Request;
 use kube::core::params::{
@@ -20,16 +21,25 @@ use kube::core::params::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+use tokio_util::io::StreamReader;
+use tower::BoxError;
 
+use super::pool::Pool;
 use super::wire::{self, Wire};
-use super::{ApiError, Changes, Cluster, Freshness, Page, Refusal, Scope, Watchable};
+use super::{ApiError, Changes, Cluster, Freshness, Page, Refusal, Renewal, Scope, Watchable};
 
 use crate::model::{Claim, Node, NodePatch, Pod, PodNotice, Version};
 use crate::util::outage::Outages;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Room for an admission webhook that takes its default limit of ten seconds.
-const CALL_TIMEOUT: Duration = Duration::from_secs(12);
+/// The server gives up after 60 s. To hang up sooner would cancel a request that may yet succeed.
+const CALL_TIMEOUT: Duration = Duration::from_secs(65);
+/// In bytes. A page of a thousand large pods is smaller.
+const LARGEST_REPLY: usize = 64 << 20;
+/// In bytes, for one event of a watch. etcd stores no object over 1.5 MiB.
+const LARGEST_EVENT: usize = 8 << 20;
+/// With no pings, only a watch that fails to end shows that its connection has died.
+const HTTP1_SPAN: Duration = Duration::from_secs(7);
 /// A watch that outlasts its span by this much is on a connection that has died.
 const WATCH_OVERRUN: Duration = Duration::from_secs(3);
 
@@ -51,8 +61,7 @@ pub enum ConnectError {
 
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
-    server: Arc<str>,
+    pool: Arc<Pool>,
     validating_only: bool,
     pub(super) outages: Outages,
 }
@@ -79,19 +88,20 @@ impl Api {
     }
 
     pub fn new(mut config: kube::Config, outages: Outages) -> Result<Self, ConnectError> {
-        // kube would retry a budget's 429 for minutes, which hides it and spends the deadline.
-        config.default_retry = false;
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
         let agent = HeaderValue::from_static(concat!("lifeboat/", env!("CARGO_PKG_VERSION")));
         config.headers.push((USER_AGENT, agent));
-        let server = config.cluster_url.host().unwrap_or_default().into();
-        let client = config.try_into().map_err(|error| ConnectError::Client(root_cause(&error)))?;
-        Ok(Self { client, server, validating_only: false, outages })
+        let pool = Pool::new(config).map_err(|error| ConnectError::Client(root_cause(&*error)))?;
+        Ok(Self { pool: pool.into(), validating_only: false, outages })
     }
 
     /// The API server's host.
     pub fn server(&self) -> &str {
-        &self.server
+        self.pool.server()
+    }
+
+    /// The same, over connections of its own.
+    pub(super) fn separate(&self) -> Self {
+        Self { pool: self.pool.separate().into(), ..self.clone() }
     }
 
     /// Has the server judge each Node patch, eviction and delete, and carry out none.
@@ -124,35 +134,51 @@ impl Api {
     }
 
     /// Every request but a watch goes through here.
-    pub(super) async fn send(&self, request: Built) -> Result<Vec<u8>, ApiError> {
-        let call = async { collect(self.open(request).await?).await };
-        timeout(CALL_TIMEOUT, call).await.map_err(timed_out)?
+    pub(super) async fn send(&self, request: Built) -> Result<Bytes, ApiError> {
+        let read = async |response, _stream| match accepted(response).await? {
+            Ok(body) => collect(body).await,
+            Err(refusal) => Ok(Err(refusal)),
+        };
+        answer(self.pool.send(request.map_err(|error| unreachable(&error))?, read)).await
     }
 
     pub(super) async fn create(
         &self,
         collection: &Request,
         object: &Value,
-    ) -> Result<Vec<u8>, ApiError> {
+    ) -> Result<Bytes, ApiError> {
         self.send(collection.create(&PostParams::default(), object.to_string().into())).await
-    }
-
-    async fn open(&self, request: Built) -> Result<Response<Body>, ApiError> {
-        let request = request.map_err(unreachable)?.map(Body::from);
-        let response = self.client.send(request).await.map_err(unreachable)?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let code = response.status().as_u16();
-        let seconds =
-            response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-        let body = collect(response).await?;
-        Err(ApiError::Refused(Refusal::read(code, &body, seconds.map(Duration::from_secs))))
     }
 }
 
-async fn collect(response: Response<Body>) -> Result<Vec<u8>, ApiError> {
-    Ok(response.into_body().collect().await.map_err(unreachable)?.to_bytes().into())
+/// The outer error is the connection's.
+type Answer<T> = Result<Result<T, ApiError>, BoxError>;
+
+async fn answer<T>(call: impl Future<Output = Answer<T>>) -> Result<T, ApiError> {
+    timeout(CALL_TIMEOUT, call).await.map_err(timed_out)?.map_err(|error| unreachable(&*error))?
+}
+
+async fn accepted(response: Response<Incoming>) -> Answer<Incoming> {
+    let (head, body) = response.into_parts();
+    if head.status.is_success() {
+        return Ok(Ok(body));
+    }
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    let refusal =
+        |body: Bytes| Refusal::read(head.status.as_u16(), &body, seconds.map(Duration::from_secs));
+    Ok(collect(body).await?.and_then(|body| Err(ApiError::Refused(refusal(body)))))
+}
+
+async fn collect(body: Incoming) -> Answer<Bytes> {
+    let too_large = || ApiError::Unreadable(format!("it is over {} MiB", LARGEST_REPLY >> 20));
+    if body.size_hint().lower() > LARGEST_REPLY as u64 {
+        return Ok(Err(too_large()));
+    }
+    match Limited::new(body, LARGEST_REPLY).collect().await {
+        Ok(body) => Ok(Ok(body.to_bytes())),
+        Err(error) if error.is::<LengthLimitError>() => Ok(Err(too_large())),
+        Err(error) => Err(error),
+    }
 }
 
 /// The outermost error rarely says more than "client error".
@@ -178,8 +204,8 @@ pub fn without_secrets(error: &(dyn Error + 'static)) -> String {
     reworded.unwrap_or_else(|| error.to_string())
 }
 
-fn unreachable(error: impl Error + 'static) -> ApiError {
-    ApiError::Unreachable(root_cause(&error))
+fn unreachable(error: &(dyn Error + 'static)) -> ApiError {
+    ApiError::Unreachable(root_cause(error))
 }
 
 pub(super) fn timed_out<E>(_: E) -> ApiError {
@@ -237,21 +263,34 @@ impl<T: Wire> Watchable<T> for Api {
         span: Duration,
     ) -> Result<Changes<T>, ApiError> {
         let (collection, field_selector, label_selector) = locate::<T>(scope);
+        let is_unpinged = span <= Renewal::OFTEN && !self.pool.speaks_http2();
+        let span = if is_unpinged { span.min(HTTP1_SPAN) } else { span };
         let params = WatchParams {
             field_selector,
             label_selector,
             timeout: span.as_secs().try_into().ok(),
             ..WatchParams::default()
         };
-        let opening = self.open(collection.watch(&params, &after.to_string()));
-        let body = timeout(CALL_TIMEOUT, opening).await.map_err(timed_out)??.into_body();
-        let end = Instant::now() + span + WATCH_OVERRUN;
-        let bytes = Box::pin(body.into_data_stream().map_err(std::io::Error::other));
-        let lines = bytes.into_async_read().lines();
-        let changes = stream::try_unfold(lines, move |mut lines| async move {
-            let line = timeout_at(end, lines.try_next()).await.map_err(timed_out)?;
-            let Some(line) = line.map_err(unreachable)? else { return Ok(None) };
-            Ok(Some((wire::change(line.as_bytes())?, lines)))
+        let request = collection.watch(&params, &after.to_string());
+        let read =
+            async |response, stream| Ok(accepted(response).await?.map(|body| (body, stream)));
+        let opening = self.pool.send(request.map_err(|error| unreachable(&error))?, read);
+        let (body, stream) = answer(opening).await?;
+        let end = Instant::now() + span;
+        let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
+        let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(LARGEST_EVENT));
+        let state = (lines, stream, self.pool.clone());
+        let changes = stream::try_unfold(state, move |(mut lines, stream, pool)| async move {
+            // A slow wire may still be bringing what the server sent in time.
+            let line = timeout_at(end.max(Instant::now()) + WATCH_OVERRUN, lines.try_next()).await;
+            let line = line.map_err(timed_out).and_then(|line| {
+                line.map_err(|error| match error {
+                    LinesCodecError::Io(error) => unreachable(&error),
+                    too_long => ApiError::Unreadable(too_long.to_string()),
+                })
+            });
+            let line = line.inspect_err(|_| pool.doubt(&stream.transport()))?;
+            line.map(|line| Ok((wire::change(line.as_bytes())?, (lines, stream, pool)))).transpose()
         });
         Ok(changes.boxed())
     }

@@ -116,12 +116,12 @@ impl Cluster for DryRun {
     /// Answers that the pod is gone, so that the drain does not wait for it.
     async fn evict(&self, pod: &Pod, _: Option<u32>) -> Result<(), ApiError> {
         info!(pod = %pod.name, "dry run: the pod would have been evicted");
-        Err(ApiError::not_found(&pod.name.name))
+        Err(ApiError::not_found("pods", &pod.name.name))
     }
 
     async fn delete(&self, pod: &Pod, _: Option<u32>) -> Result<(), ApiError> {
         info!(pod = %pod.name, "dry run: the pod would have been deleted");
-        Err(ApiError::not_found(&pod.name.name))
+        Err(ApiError::not_found("pods", &pod.name.name))
     }
 
     async fn tell(&self, _: &Pod, _: Option<PodNotice>) -> Result<(), ApiError> {

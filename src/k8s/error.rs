@@ -26,6 +26,8 @@ pub struct Refusal {
     pub message: String,
     /// The object that the reply is about. A proxy, or a server that is starting, names none.
     pub object: String,
+    /// Its resource, as in `pods`.
+    pub kind: String,
     /// The reason and message of each cause.
     pub causes: Vec<(String, String)>,
     pub retry_after: Option<Duration>,
@@ -46,12 +48,13 @@ impl Refusal {
 
 impl From<Status> for Refusal {
     fn from(status: Status) -> Self {
-        let details = status.details.map(|details| (details.name, details.causes));
-        let (object, causes) = details.unwrap_or_default();
+        let details = status.details.map(|details| (details.name, details.kind, details.causes));
+        let (object, kind, causes) = details.unwrap_or_default();
         Self {
             code: status.code,
             message: status.message.chars().take(LONGEST_MESSAGE).collect(),
             object,
+            kind,
             causes: causes.into_iter().map(|cause| (cause.reason, cause.message)).collect(),
             retry_after: None,
         }
@@ -71,6 +74,13 @@ impl ApiError {
         matches!(self, Self::Refused(refusal) if refusal.code == 404 && !refusal.object.is_empty())
     }
 
+    /// Priority and Fairness, or a proxy, turned it away. A budget or a webhook says 429 too.
+    pub fn is_overload(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code == 429
+            && refusal.cause("DisruptionBudget").is_none()
+            && !refusal.message.contains("denied the request"))
+    }
+
     /// The server will not do it, for a reason that waiting may not mend.
     pub fn is_denial(&self) -> bool {
         matches!(self.code(), Some(400 | 403 | 422 | 500))
@@ -88,9 +98,15 @@ impl ApiError {
     }
 
     /// The reply for an object that is not there.
-    pub fn not_found(object: &str) -> Self {
-        let message = format!("{object} not found");
-        Self::Refused(Refusal { code: 404, message, object: object.into(), ..Refusal::default() })
+    pub fn not_found(kind: &str, object: &str) -> Self {
+        let (message, kind) = (format!("{object} not found"), kind.into());
+        Self::Refused(Refusal {
+            code: 404,
+            message,
+            kind,
+            object: object.into(),
+            ..Refusal::default()
+        })
     }
 }
 

@@ -1,37 +1,42 @@
 //! Elects one of the replicas to act.
 //!
 //! A Lease's age is judged by how long this process has seen it unchanged, so clocks need not agree.
+//! It has a thread and connections of its own, so that no amount of other work can cost it.
 
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::core::Request;
 use kube::core::params::{GetParams, PostParams};
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::api::{namespaced, timed_out};
+use super::api::namespaced;
 use super::{Api, ApiError, wire};
 use crate::model::Needs;
 use crate::util::outage::Dependency;
 use crate::util::retry::Retry;
+use crate::util::task::{self, if_present};
 
 /// A standby takes over this long after the last renewal that it saw.
 const DURATION_SECONDS: i32 = 10;
-/// A leader that cannot renew for this long stops, well before a standby starts.
-const RENEW_WITHIN: Duration = Duration::from_secs(8);
+/// A leader that has no renewal confirmed for this long stops, before a standby starts.
+const RENEW_WITHIN: Duration = Duration::from_secs(9);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// Sets how soon a standby notices a Lease that was given up.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// One call that hangs must leave time for another.
-const TRY_TIMEOUT: Duration = Duration::from_secs(3);
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(4);
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Holder {
-    Us,
-    Other(String),
+#[derive(Debug)]
+pub enum Role {
+    /// With who leads.
+    StandingBy(String),
+    Leading,
+    Lost(Loss),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,19 +47,13 @@ pub enum Loss {
     Lapsed,
 }
 
-pub struct Elector {
-    api: Api,
-    leases: Request,
-    name: String,
-    identity: String,
-    /// The Lease as last seen, and since when it has been so.
-    seen: Option<(Lease, Instant)>,
-    /// When our last successful write was sent.
-    renewed: Instant,
-    retry: Retry,
+/// This replica's part in the election, until it is dropped.
+pub struct Election {
+    roles: mpsc::UnboundedReceiver<Role>,
+    resign: oneshot::Sender<()>,
 }
 
-impl Elector {
+impl Election {
     pub fn needs(namespace: &str, name: &str) -> Needs {
         let mut needs = Needs::rbac("coordination.k8s.io", "leases", &["get", "create", "update"]);
         for need in &mut needs.rbac {
@@ -65,107 +64,164 @@ impl Elector {
         needs
     }
 
-    pub fn new(api: Api, namespace: &str, name: String, identity: String) -> Self {
-        Self {
-            leases: namespaced("/apis/coordination.k8s.io/v1/leases", namespace),
-            retry: Retry::new(&api.outages, "updating the Lease").of(Dependency::API),
-            api,
-            name,
-            identity,
-            seen: None,
-            renewed: Instant::now(),
+    pub fn join(
+        api: &Api,
+        namespace: &str,
+        name: String,
+        identity: String,
+    ) -> std::io::Result<Self> {
+        let leases = namespaced("/apis/coordination.k8s.io/v1/leases", namespace);
+        let candidate = Candidate { api: api.separate(), leases, name, identity };
+        let ((sender, roles), (resign, resigned)) = (mpsc::unbounded_channel(), oneshot::channel());
+        task::spawn_on_thread("holding the Lease", async move {
+            tokio::select! {
+                never = candidate.stand(&sender) => never,
+                _ = resigned => drop(timeout(RELEASE_TIMEOUT, candidate.release()).await),
+            }
+        })?;
+        Ok(Self { roles, resign })
+    }
+
+    /// Each change of role. Safe to cancel.
+    pub async fn next(&mut self) -> Role {
+        if_present(self.roles.recv().await.map(std::future::ready)).await
+    }
+
+    /// Lets a standby take over at once. If this fails, it does so when the Lease runs out.
+    pub async fn resign(mut self) {
+        drop(self.resign);
+        while self.roles.recv().await.is_some() {}
+    }
+}
+
+struct Candidate {
+    api: Api,
+    leases: Request,
+    name: String,
+    identity: String,
+}
+
+impl Candidate {
+    async fn stand(&self, roles: &mpsc::UnboundedSender<Role>) -> ! {
+        let mut retry = Retry::new(&self.api.outages, "updating the Lease").of(Dependency::API);
+        loop {
+            let lease = self.acquire(roles, &mut retry).await;
+            retry.succeeded();
+            let _ = roles.send(Role::Leading);
+            let _ = roles.send(Role::Lost(self.hold(lease, &mut retry).await));
         }
     }
 
-    /// Returns once the Lease is ours, and until then tells `standing_by` who holds it.
-    pub async fn acquire(&mut self, mut standing_by: impl FnMut(&str)) {
+    async fn acquire(&self, roles: &mpsc::UnboundedSender<Role>, retry: &mut Retry) -> Lease {
+        let (mut seen, mut since, mut leader) = (None, Instant::now(), String::new());
         loop {
-            let pause = match self.bid().await {
-                Ok(Holder::Us) => return,
-                Ok(Holder::Other(holder)) => {
-                    standing_by(&holder);
+            let lease = match self.read(&self.api).await {
+                Ok(lease) => lease,
+                Err(error) => {
+                    sleep(retry.failed(&error)).await;
+                    continue;
+                }
+            };
+            if seen != lease.spec {
+                (seen, since) = (lease.spec.clone(), Instant::now());
+            }
+            let rival = seen.as_ref().and_then(|it| rival(it, &self.identity, since.elapsed()));
+            let pause = match rival {
+                Some(holder) => {
+                    retry.succeeded();
+                    if leader != holder {
+                        holder.clone_into(&mut leader);
+                        let _ = roles.send(Role::StandingBy(holder.into()));
+                    }
                     LOOK_EVERY
                 }
-                Err(pause) => pause,
+                None => match self.write(&self.api, &self.claimed(lease)).await {
+                    Ok(lease) => return lease,
+                    // Losing a race is no outage.
+                    Err(error) if error.code() == Some(409) => LOOK_EVERY.mul_f64(fastrand::f64()),
+                    Err(error) => retry.failed(&error),
+                },
             };
             sleep(pause).await;
         }
     }
 
-    /// Renews the Lease for as long as it can.
-    pub async fn hold(&mut self) -> Loss {
-        let mut pause = RENEW_EVERY;
+    /// A renewal that is slow may yet succeed, and one that is lost never will. So the next goes out
+    /// on time beside it, on a new connection.
+    async fn hold(&self, mut lease: Lease, retry: &mut Retry) -> Loss {
+        let (mut api, mut renewals) = (self.api.clone(), FuturesUnordered::new());
+        let (mut renewed, mut next) = (Instant::now(), Instant::now() + RENEW_EVERY);
         loop {
-            let lapses = self.renewed + RENEW_WITHIN;
-            let renew = async {
-                sleep(pause).await;
-                self.bid().await
-            };
-            pause = match timeout_at(lapses, renew).await {
-                Ok(Ok(Holder::Us)) => RENEW_EVERY,
-                Ok(Ok(Holder::Other(holder))) => return Loss::Taken(holder),
-                Ok(Err(pause)) => pause.min(LOOK_EVERY),
-                Err(_) => return Loss::Lapsed,
-            };
-        }
-    }
-
-    /// Lets a standby take over at once. If this fails, it does so when the Lease runs out.
-    pub async fn release(&mut self) {
-        let release = async {
-            loop {
-                let mut lease = self.read().await?;
-                let spec = lease.spec.get_or_insert_default();
-                if spec.holder_identity.take_if(|holder| *holder == self.identity).is_none() {
-                    return Ok(());
-                }
-                match self.write(&lease).await {
-                    // Our own last renewal may land just now.
-                    Err(error) if error.code() == Some(409) => {}
-                    result => return result.map(drop),
+            tokio::select! {
+                biased;
+                Some((sent, result)) = renewals.next() => match result {
+                    Ok(Renewed::Yes(newer)) => {
+                        retry.succeeded();
+                        renewals.clear();
+                        (lease, renewed, next) = (*newer, Instant::now(), sent + RENEW_EVERY);
+                    }
+                    Ok(Renewed::Taken(holder)) => return Loss::Taken(holder),
+                    Err(error) => next = Instant::now() + retry.failed(&error).min(LOOK_EVERY),
+                },
+                () = sleep_until(renewed + RENEW_WITHIN) => return Loss::Lapsed,
+                () = sleep_until(next) => {
+                    if !renewals.is_empty() {
+                        api = api.separate();
+                    }
+                    let (sent, renewal) = (Instant::now(), self.renew(api.clone(), lease.clone()));
+                    renewals.push(async move { (sent, renewal.await) });
+                    next = sent + RENEW_EVERY;
                 }
             }
-        };
-        let _ = timeout(RELEASE_TIMEOUT, release).await;
+        }
     }
 
-    /// Takes or renews the Lease if it may. With no clear answer, says how long to wait.
-    async fn bid(&mut self) -> Result<Holder, Duration> {
-        match timeout(TRY_TIMEOUT, self.try_bid()).await.map_err(timed_out).flatten() {
-            Ok(holder) => {
-                self.retry.succeeded();
-                Ok(holder)
+    async fn renew(&self, api: Api, mut lease: Lease) -> Result<Renewed, ApiError> {
+        loop {
+            match self.write(&api, &self.claimed(lease)).await {
+                // An earlier renewal of our own may have landed, or somebody deleted the Lease.
+                Err(error) if error.code() == Some(409) || error.is_not_found() => {}
+                result => return result.map(|lease| Renewed::Yes(lease.into())),
             }
-            // Losing a race is no outage.
-            Err(error) if error.code() == Some(409) => Err(LOOK_EVERY.mul_f64(fastrand::f64())),
-            Err(error) => Err(self.retry.failed(&error)),
+            lease = self.read(&api).await?;
+            let spec = lease.spec.as_ref();
+            if let Some(holder) = spec.and_then(|it| rival(it, &self.identity, Duration::ZERO)) {
+                return Ok(Renewed::Taken(holder.into()));
+            }
         }
     }
 
-    async fn try_bid(&mut self) -> Result<Holder, ApiError> {
-        let mut lease = self.read().await?;
-        let unchanged = self.seen.take().filter(|(seen, _)| seen.spec == lease.spec);
-        let since = unchanged.map_or_else(Instant::now, |(_, since)| since);
-        self.seen = Some((lease.clone(), since));
-        let spec = lease.spec.get_or_insert_default();
-        if let Some(holder) = rival(spec, &self.identity, since.elapsed()) {
-            return Ok(Holder::Other(holder.into()));
-        }
-        let (sent, now) = (Instant::now(), MicroTime(k8s_openapi::jiff::Timestamp::now()));
+    fn claimed(&self, mut lease: Lease) -> Lease {
+        let (spec, now) =
+            (lease.spec.get_or_insert_default(), MicroTime(k8s_openapi::jiff::Timestamp::now()));
         if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
             spec.lease_transitions =
                 Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
             spec.acquire_time = Some(now.clone());
         }
         (spec.renew_time, spec.lease_duration_seconds) = (Some(now), Some(DURATION_SECONDS));
-        self.write(&lease).await?;
-        self.renewed = sent;
-        Ok(Holder::Us)
+        lease
+    }
+
+    async fn release(&self) -> Result<(), ApiError> {
+        let api = self.api.separate();
+        loop {
+            let mut lease = self.read(&api).await?;
+            let spec = lease.spec.get_or_insert_default();
+            if spec.holder_identity.take_if(|holder| *holder == self.identity).is_none() {
+                return Ok(());
+            }
+            match self.write(&api, &lease).await {
+                // Our own last renewal may land just now.
+                Err(error) if error.code() == Some(409) => {}
+                result => return result.map(drop),
+            }
+        }
     }
 
     /// A blank Lease if there is none yet.
-    async fn read(&self) -> Result<Lease, ApiError> {
-        match self.api.send(self.leases.get(&self.name, &GetParams::default())).await {
+    async fn read(&self, api: &Api) -> Result<Lease, ApiError> {
+        match api.send(self.leases.get(&self.name, &GetParams::default())).await {
             Err(error) if error.is_not_found() => {
                 let mut lease = Lease::default();
                 lease.metadata.name = Some(self.name.clone());
@@ -176,14 +232,19 @@ impl Elector {
     }
 
     /// Fails with a conflict if another replica wrote first.
-    async fn write(&self, lease: &Lease) -> Result<Vec<u8>, ApiError> {
+    async fn write(&self, api: &Api, lease: &Lease) -> Result<Lease, ApiError> {
         let (params, body) = (PostParams::default(), json!(lease).to_string().into());
         let request = match lease.metadata.resource_version {
             Some(_) => self.leases.replace(&self.name, &params, body),
             None => self.leases.create(&params, body),
         };
-        self.api.send(request).await
+        wire::read(&api.send(request).await?)
     }
+}
+
+enum Renewed {
+    Yes(Box<Lease>),
+    Taken(String),
 }
 
 /// Who else holds a Lease that has been unchanged for so long. A restart under the same name does not wait.

@@ -2,10 +2,13 @@
 
 mod access;
 mod api;
+mod connector;
 mod dry_run;
 mod error;
+mod in_flight;
 mod lease;
 mod once;
+mod pool;
 mod watch;
 mod wire;
 
@@ -18,9 +21,10 @@ pub use access::{AccessError, LASTING_REFUSAL};
 pub use api::{Api, ConnectError, without_secrets};
 pub use dry_run::DryRun;
 pub use error::{ApiError, Refusal};
-pub use lease::Elector;
+pub use in_flight::InFlight;
+pub use lease::{Election, Role};
 pub use once::persist;
-pub use watch::{ListWatch, Renewal, WatchEvent, Watcher};
+pub use watch::{ListWatch, PAGE_SIZE, Renewal, WatchEvent, Watcher};
 
 use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, PodNotice, Version};
 use crate::util::outage::Outages;

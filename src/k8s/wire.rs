@@ -14,7 +14,7 @@ use super::{ApiError, Change, Page};
 
 use crate::model::{
     Attachment, Budget, Claim, Labels, Node, Owner, Pod, PodName, PodPhase, RECORD_ANNOTATION,
-    Taint, Toleration, Version, requirements,
+    Taint, Version, requirements,
 };
 
 /// A slim object and where the API keeps it.
@@ -288,10 +288,6 @@ impl Wire for Pod {
             volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.is_empty())
                 && !meta.annotations.allow_losing(&volume.name)
         };
-        let toleration = |TolerationSpec { key, effect }| Toleration {
-            key,
-            admits: matches!(&*effect, "" | "NoSchedule"),
-        };
         Self {
             has_local_data: spec.volumes.iter().any(holds_data),
             safe_to_evict: meta.annotations.allow_eviction(),
@@ -318,7 +314,7 @@ impl Wire for Pod {
             has_persistent_volume: !claims.is_empty()
                 || spec.volumes.iter().any(|volume| volume.aws_elastic_block_store.is_some()),
             claims,
-            tolerations: spec.tolerations.into_iter().map(toleration).collect(),
+            tolerations: spec.tolerations.into_iter().map(|it| (it.key, it.effect)).collect(),
             drain_annotation: (meta.annotations.0.get("lifeboat/drain").cloned())
                 .filter(|text| !text.trim().is_empty()),
             annotations: meta.annotations.pack(),

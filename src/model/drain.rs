@@ -89,6 +89,8 @@ pub enum Hold {
 /// News of one drain.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
+    /// Some pod's last call is too near for it to wait any longer for the cordon.
+    CannotWait,
     /// The pods that were on the node at the start.
     Began(Vec<(Arc<Pod>, Verdict)>),
     Evicted(PodName),
@@ -117,7 +119,8 @@ impl Update {
             | Self::Late(report)
             | Self::GivenUp(report)
             | Self::Finished(report) => Some(report),
-            Self::Began(_)
+            Self::CannotWait
+            | Self::Began(_)
             | Self::Evicted(_)
             | Self::Held(..)
             | Self::Deleted(..)

@@ -246,6 +246,11 @@ impl Event {
         self
     }
 
+    /// The instance goes into a warm pool, and may return.
+    pub fn is_parking(&self) -> bool {
+        self.hook.is_some() && self.code == "WarmPool"
+    }
+
     /// Its hook is ours, and still waits for an outcome.
     pub fn awaits_completion(&self) -> bool {
         self.hook.as_ref().is_some_and(|hook| hook.outcome.is_none() && !hook.foreign)

@@ -50,7 +50,8 @@ pub struct Pod {
     pub safe_to_evict: Option<bool>,
     pub has_persistent_volume: bool,
     pub claims: Vec<Claim>,
-    pub tolerations: Vec<Toleration>,
+    /// The key and effect of each. An empty one stands for all.
+    pub tolerations: Labels,
     /// The annotation `lifeboat/drain`.
     pub drain_annotation: Option<String>,
 }
@@ -61,14 +62,6 @@ pub struct Owner {
     pub name: String,
     pub api_version: String,
     pub uid: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Toleration {
-    /// An empty one stands for all.
-    pub key: String,
-    /// Its effect is `NoSchedule`, or any.
-    pub admits: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -83,9 +76,9 @@ pub enum PodPhase {
 }
 
 impl Pod {
-    /// Its tolerations of a taint with this key, whatever their effect.
-    pub fn tolerations_of(&self, key: &str) -> impl Iterator<Item = &Toleration> {
-        self.tolerations.iter().filter(move |it| it.key.is_empty() || it.key == key)
+    /// The effects with which it tolerates a taint of this key.
+    pub fn tolerations_of(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.tolerations.iter().filter(move |it| it.0.is_empty() || it.0 == key).map(|it| it.1)
     }
 
     pub fn is_of(&self, kind: &str) -> bool {

@@ -22,6 +22,8 @@ pub struct DrainTerms {
     pub stops_daemons: bool,
     /// This process has yet to complete a hook, or to say how the drain ended.
     pub keeps_own_pod: bool,
+    /// The cordon is still awaited, so the pods are only looked at.
+    pub is_preparing: bool,
     /// The node has been emptied, and is only watched for pods that land.
     pub is_emptied: bool,
     pub kubelet: Kubelet,

@@ -97,6 +97,7 @@ impl Log {
                     );
                 }
             }
+            Update::CannotWait => {}
             Update::Evicted(pod) => debug!(%pod, "evicted"),
             Update::Held(pod, hold) => info!(%pod, reason = %hold, "pod is held"),
             Update::Deleted(pod, grace) => {

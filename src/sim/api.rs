@@ -1,21 +1,27 @@
 //! Lifeboat's connection to the world, with latency and faults.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
+use jiff::SignedDuration;
+use jiff::fmt::rfc2822::DateTimePrinter;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::faults::{Fault, Faults, Fuse, unreachable};
+use super::faults::{Fault, Faults, Fuse, Trouble, unreachable};
 use super::table::{Object, Table};
 use super::world::{World, refusal};
 use crate::k8s::{ApiError, Changes, Cluster, Freshness, Page, Scope, Watchable};
 use crate::model::{Attachment, Budget, Claim, Node, NodePatch, Pod, PodNotice, Process, Version};
+use crate::util::clock::Clock;
 use crate::util::outage::Outages;
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(12);
+/// How long pings take to show that a connection is dead.
+const SILENCE: Duration = Duration::from_secs(10);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Api {
@@ -23,6 +29,9 @@ pub struct Api {
     world: Arc<Mutex<World>>,
     faults: Arc<Faults>,
     outages: Outages,
+    /// Each call that is being served holds a clone.
+    seats: Arc<Arc<()>>,
+    calls: Arc<AtomicUsize>,
     /// The pods that this drain has heard are leaving.
     acknowledged: Arc<Mutex<BTreeSet<String>>>,
 }
@@ -35,12 +44,21 @@ impl Api {
             world,
             faults,
             outages: Outages::default(),
+            seats: Arc::default(),
+            calls: Arc::default(),
             acknowledged: Arc::default(),
         }
     }
 
     pub fn process(&self) -> Process {
-        let clock = self.world().clock;
+        let (mut clock, skew) = (self.world().clock, self.faults.lasting.skew);
+        if skew != 0 {
+            clock = Clock::starting_at(clock.now() + SignedDuration::from_secs(skew)).corrected();
+            // As at start-up, when AWS is asked until two dates agree.
+            let date =
+                DateTimePrinter::new().timestamp_to_rfc9110_string(&self.world().clock.now());
+            (0..2).for_each(|_| clock.compare(date.as_deref().ok(), Instant::now()));
+        }
         Process { clock, listener: Arc::new(self.clone()), outages: self.outages.clone() }
     }
 
@@ -57,14 +75,25 @@ impl Api {
         &self,
         effect: impl FnOnce(&mut World) -> Result<T, ApiError>,
     ) -> Result<T, ApiError> {
+        let Trouble { latency, seats, failing_every, .. } = self.faults.lasting;
         self.fuse.step().await;
-        let fault = self.faults.draw(self.world().clock.now());
+        if seats.is_some_and(|seats| Arc::strong_count(&*self.seats) > seats) {
+            return Err(refusal(429, "Too many requests"));
+        }
+        if !latency.is_zero() {
+            let _seat = Arc::clone(&*self.seats);
+            sleep(latency).await;
+        }
+        let serial = self.calls.fetch_add(1, Ordering::Relaxed);
+        let fails = failing_every.is_some_and(|nth| serial.is_multiple_of(nth));
+        let fault = fails.then(|| Fault::Fails(refusal(500, "etcd has no leader")));
+        let fault = fault.or_else(|| self.faults.draw(self.world().clock.now()));
         let result = match fault {
             None => effect(&mut self.world()),
             Some(Fault::Fails(error)) => Err(error),
             Some(Fault::Unacknowledged) => effect(&mut self.world()).and(Err(unreachable())),
             Some(Fault::Hangs) => {
-                sleep(CALL_TIMEOUT).await;
+                sleep(SILENCE).await;
                 Err(unreachable())
             }
         };
@@ -80,18 +109,30 @@ impl Api {
         })
     }
 
+    /// A last call begins with its condition, which an eviction's answer may overtake.
+    fn ask(&self, pod: &Pod) {
+        if self.acknowledged.lock().unwrap().contains(&pod.uid) {
+            self.world().trail.asked_again.push(pod.uid.clone());
+        }
+    }
+
     async fn stop(
         &self,
         pod: &Pod,
         effect: impl FnOnce(&mut World) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
-        if self.acknowledged.lock().unwrap().contains(&pod.uid) {
-            self.world().trail.asked_again.push(pod.uid.clone());
-        }
         self.call(effect).await?;
         self.acknowledged.lock().unwrap().insert(pod.uid.clone());
         Ok(())
     }
+}
+
+/// A webhook takes its time. A caller that hangs up meanwhile has cancelled its request.
+async fn admit(delay: Duration) -> Result<(), ApiError> {
+    if !delay.is_zero() {
+        sleep(delay).await;
+    }
+    if delay < SERVER_TIMEOUT { Ok(()) } else { Err(refusal(504, "the request timed out")) }
 }
 
 pub trait Stored: Object {
@@ -125,7 +166,7 @@ impl<T: Stored> Watchable<T> for Api {
                     (latest.saturating_sub(lag).max(oldest), 0, None)
                 }
                 Freshness::Latest { limit } => {
-                    T::table(world).lists.update(|lists| lists + 1);
+                    T::table(world).lists.update(|lists| lists + usize::from(limit != Some(1)));
                     (latest, 0, limit)
                 }
                 Freshness::Continued { limit, token } => {
@@ -194,6 +235,7 @@ impl Cluster for Api {
             sleep(timeout).await;
             return self.note_marking(name, Err(refusal(500, "failed calling webhook")));
         }
+        admit(self.faults.lasting.node_patch_delay).await?;
         self.note_marking(name, self.call(|world| world.patch_node(name, patch)).await)
     }
 
@@ -203,6 +245,8 @@ impl Cluster for Api {
     }
 
     async fn evict(&self, pod: &Pod, grace: Option<u32>) -> Result<(), ApiError> {
+        self.ask(pod);
+        admit(self.faults.lasting.eviction_delay).await?;
         self.stop(pod, |world| world.evict(&pod.uid, grace)).await
     }
 
@@ -218,6 +262,7 @@ impl Cluster for Api {
     }
 
     async fn mark_disrupted(&self, pod: &Pod) -> Result<(), ApiError> {
+        self.ask(pod);
         self.call(|world| world.mark_disrupted(&pod.uid)).await
     }
 }

@@ -47,6 +47,7 @@ fn play(seed: u64, wordy: bool) -> (Vec<Breach>, Option<String>) {
     fastrand::seed(seed);
     let (scenario, run): (_, fn(&Scenario) -> run::Outcome) = match Mode::of(seed) {
         Mode::Queue => return queue::play(wordy),
+        Mode::Node if seed % 5 == 4 => (Scenario::one_node_in_trouble(), run::handler),
         Mode::Node => (Scenario::one_node(), run::handler),
         Mode::Evictor => (Scenario::fleet(30), run::drainer),
     };

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::breach::{Breach, Wrong};
+use super::faults::Trouble;
 use super::run::Outcome;
 use super::scenario::Scenario;
 use super::stops::{self, Licence, belongs_on_its_node, last_call};
@@ -19,7 +20,12 @@ pub fn all(scenario: &Scenario, outcome: &Outcome) -> Vec<Breach> {
     let asked_twice = |uid| Wrong::PodStoppedWrongly.because(format!("{uid} was asked twice"));
     breaches.extend(trail.asked_again.iter().map(asked_twice));
     for stop in &trail.stops {
-        breaches.extend(stops::judge(stop, licence(scenario, &stop.pod.node), trail));
+        breaches.extend(stops::judge(
+            stop,
+            licence(scenario, &stop.pod.node),
+            trail,
+            &scenario.faults,
+        ));
         breaches.extend(manner(scenario, stop));
     }
     let pods = scenario.pods.iter().chain(&scenario.late_pods);
@@ -55,15 +61,18 @@ fn is_at_risk(pod: &Pod) -> bool {
 fn manner(scenario: &Scenario, stop: &Stop) -> Option<Breach> {
     let (pod, deadline) = (&stop.pod, licence(scenario, &stop.pod.node).deadline);
     let gone_by = stop.time.plus(Duration::from_secs(stop.grace.into()));
+    let lead = Duration::from_secs(10)
+        + scenario.faults.clock_error()
+        + 10 * scenario.faults.lasting.latency;
     let may_finish = asks(pod, "wait")
         && !pod.is_finished()
-        && deadline.is_none_or(|end| stop.time.plus(Duration::from_secs(10)) < last_call(pod, end));
+        && deadline.is_none_or(|end| stop.time.plus(lead) < last_call(pod, end));
     let is_spared = is_at_risk(pod) && scenario.doomed_from.is_none_or(|time| stop.time < time);
     let (wrong, why) = if is_protected(scenario, pod) || is_spared || may_finish {
         (Wrong::PodStoppedWrongly, "it should have stayed")
     } else if stop.deleted && !stop.marked_disrupted && scenario.faults.are_none() {
         (Wrong::PodStoppedWrongly, "no DisruptionTarget")
-    } else if stop.deleted && Some(gone_by) > deadline {
+    } else if stop.deleted && Some(gone_by.minus(2 * scenario.faults.lasting.latency)) > deadline {
         (Wrong::GracePeriodChanged, "it outlasts the machine")
     } else {
         return None;
@@ -76,7 +85,18 @@ fn told_in_time(scenario: &Scenario, world: &World, pod: &Pod) -> Option<Breach>
         belongs_on_its_node(pod) || is_protected(scenario, pod) || asks(pod, "evict-only");
     let deadline = licence(scenario, &pod.node).last_call.filter(|_| !is_spared)?;
     let told = world.trail.stops.iter().find(|stop| stop.pod.uid == pod.uid).map(|stop| stop.time);
-    told.is_none_or(|time| time >= deadline)
+    // Trouble that lasts must not cost a pod its time to stop.
+    let slack = Duration::from_secs(4) + scenario.faults.lasting.latency;
+    let is_calm = scenario.faults.calm_from() == 0 && world.trail.starts.len() <= 1;
+    let has_notice = scenario
+        .drains_from
+        .is_some_and(|it| it.plus(Duration::from_secs(30)) < last_call(pod, deadline));
+    let by = if is_calm && has_notice {
+        last_call(pod, deadline).plus(slack).min(deadline)
+    } else {
+        deadline
+    };
+    told.is_none_or(|time| time >= by)
         .then(|| Wrong::PodToldTooLate.because(format!("{} was told at {told:?}", pod.uid)))
 }
 
@@ -97,6 +117,11 @@ fn stuck(scenario: &Scenario, world: &World, outcome: &Outcome, node: &Node) -> 
     // Without a kubelet, a long grace period can outlast the run.
     let in_grace = due().any(|pod| pod.gone_by > Some(outcome.ended.minus(Duration::from_secs(2))));
     let unfinished = outcome.unfinished.contains(&node.name);
+    // With webhooks this slow, the last eviction or patch may outlast the run.
+    let Trouble { eviction_delay, node_patch_delay, .. } = scenario.faults.lasting;
+    if unfinished && eviction_delay.max(node_patch_delay) >= Duration::from_secs(15) {
+        return None;
+    }
     let why = if scenario.ends_in() >= Action::Cordon && !is_cordoned(node) {
         "it is not cordoned"
     } else if !staying.iter().all(is_held) {

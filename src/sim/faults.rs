@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use super::scenario::pick;
+use super::scenario::{one_in, pick};
 use super::world::refusal;
 use crate::k8s::ApiError;
 use crate::util::clock::at;
@@ -30,6 +30,38 @@ pub struct Faults {
     pub calm_at: i64,
     /// Every patch of a Node waits this long for a webhook that is down, and is then refused.
     pub node_webhook_timeout: Option<Duration>,
+    pub lasting: Trouble,
+}
+
+/// What never ends, and yet leaves time to meet a deadline.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Trouble {
+    /// Added to every call.
+    pub latency: Duration,
+    /// Webhooks that are slow to agree. The server gives up after a minute.
+    pub eviction_delay: Duration,
+    pub node_patch_delay: Duration,
+    /// Calls beyond this many at once are refused for overload.
+    pub seats: Option<usize>,
+    /// Every so many calls, one fails.
+    pub failing_every: Option<usize>,
+    /// Seconds by which the machine's clock is ahead of AWS's.
+    pub skew: i64,
+}
+
+impl Trouble {
+    pub fn random() -> Self {
+        let latency = Duration::from_millis(pick(&[0, 300, 300, 3000]));
+        let is_quick = latency < Duration::from_secs(1);
+        Self {
+            latency,
+            eviction_delay: Duration::from_secs(pick(&[0, 0, 15, 60])),
+            node_patch_delay: Duration::from_secs(pick(&[0, 0, 0, 30, 59])),
+            seats: (is_quick && one_in(3)).then_some(3),
+            failing_every: (is_quick && one_in(3)).then_some(7),
+            skew: pick(&[0, 0, -300, 300]),
+        }
+    }
 }
 
 /// Kills a process at a chosen step. Each call has two: before it takes effect, and after.
@@ -78,12 +110,22 @@ impl Faults {
             rate: [0.0, 0.05, 0.2, 0.5][fastrand::usize(..4)],
             outages: (0..fastrand::u8(..3)).map(outage).collect(),
             calm_at,
-            node_webhook_timeout: None,
+            ..Self::default()
         }
     }
 
     pub fn are_none(&self) -> bool {
-        self.rate == 0.0 && self.outages.is_empty()
+        self.calm_from() == 0 && self.lasting == Trouble::default()
+    }
+
+    /// A clock that has been set right is good to a second.
+    pub fn clock_error(&self) -> Duration {
+        Duration::from_secs((self.lasting.skew != 0).into())
+    }
+
+    /// When all but the lasting ones are over.
+    pub fn calm_from(&self) -> i64 {
+        if self.rate == 0.0 && self.outages.is_empty() { 0 } else { self.calm_at.max(1) }
     }
 
     pub fn is_out(&self, now: Timestamp) -> bool {

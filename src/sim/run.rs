@@ -14,7 +14,7 @@ use super::api::Api;
 use super::scenario::{Happening, NODE, Scenario, meddle};
 use crate::drain::Drainer;
 use crate::handler::{self, ADVISORY_LABEL, Handler, NodeScope, Setup};
-use crate::k8s::{Cluster, Scope};
+use crate::k8s::Cluster;
 use crate::model::{
     DrainTerms, Kind, Listener, Needs, Node, Process, Progress, Signal, Subject, Update,
 };
@@ -35,7 +35,12 @@ pub struct Outcome {
 
 impl Listener for Api {
     fn hear(&self, _: Subject<'_>, progress: &Progress) {
-        if matches!(progress, Progress::Draining { .. }) {
+        if matches!(
+            progress,
+            Progress::Draining { .. }
+                | Progress::Reopened(_)
+                | Progress::Drain(Update::Finished(_))
+        ) {
             self.begin_drain();
         }
     }
@@ -206,7 +211,7 @@ pub fn drainer(scenario: &Scenario) -> Outcome {
         let (api, clock) = start_world(scenario);
         let options = scenario.options.drain.clone();
         let (mut drainer, mut updates) =
-            Drainer::new(Arc::new(api.clone()), Scope::All, options, clock);
+            Drainer::new(Arc::new(api.clone()), options, api.process().clock);
         let mut unfinished = BTreeSet::new();
         for node in &scenario.nodes {
             let deadline = scenario.deadlines.get(&node.name).copied().map(at);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::faults::{Faults, Fuse};
+use super::faults::{Faults, Fuse, Trouble};
 use super::wishes::{self, NOTICE, POOL_LABEL, POOLS, Wishes};
 use super::world::{Admission, THEIRS, World};
 use crate::drain::{self, Rules};
@@ -137,7 +137,7 @@ impl Scenario {
                 rules: Rules { pod_rules: wishes::pod_rules(), ..Rules::default() },
                 grace: None,
                 late_after: Some(Duration::from_secs(120)),
-                max_in_flight: 16,
+                max_in_flight: None,
                 disable_eviction: false,
                 dry_run: false,
                 rate: None,
@@ -215,7 +215,7 @@ impl Scenario {
         }
         let drain = &mut this.options.drain;
         drain.rules.protect_empty_dir = one_in(4);
-        drain.max_in_flight = pick(&[4, 16]);
+        drain.max_in_flight = pick(&[Some(4), None]);
         drain.rate = one_in(4).then_some(Rate { per_second: 5, burst: 2 });
         this
     }
@@ -255,6 +255,18 @@ impl Scenario {
             };
             this.script.push((moment(), happening));
         }
+        this
+    }
+
+    /// A spot notice, on a cluster whose trouble outlasts the machine.
+    pub fn one_node_in_trouble() -> Self {
+        let mut this = Self::populated(1, 12);
+        this.replacement_takes = Duration::from_secs(pick(&[1, 15, 200]));
+        this.options.marks = wishes::random_marks();
+        this.spot_notice(10, 120);
+        this.faults.lasting = Trouble::random();
+        // A pod that lands as the cordon does must have time left for its own last call.
+        this.late_pods.retain(|_| this.faults.lasting.node_patch_delay.is_zero());
         this
     }
 
@@ -317,6 +329,10 @@ impl Scenario {
                 .extend((!one_in(4)).then(|| (node.name.clone(), fastrand::i64(90..150))));
         }
         (this.faults, this.doomed_from) = (Faults::random(50), Some(at(0)));
+        if one_in(2) {
+            let lasting = Trouble { latency: Duration::from_millis(300), ..Trouble::random() };
+            this.faults = Faults { lasting, ..Faults::default() };
+        }
         (this.drains_from, this.in_force) = (Some(at(0)), [(Kind::Spot, Action::Drain)].into());
         this
     }

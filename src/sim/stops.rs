@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::breach::{Breach, Wrong};
+use super::faults::Faults;
 use super::wishes::asks;
 use super::world::{Stop, Trail};
 use crate::model::Pod;
@@ -34,8 +35,8 @@ pub fn last_call(pod: &Pod, deadline: Timestamp) -> Timestamp {
     deadline.minus(Duration::from_secs(u64::from(pod.grace.min(60)) + 5))
 }
 
-pub fn judge(stop: &Stop, licence: Licence, trail: &Trail) -> Option<Breach> {
-    let (pod, time) = (&stop.pod, stop.time);
+pub fn judge(stop: &Stop, licence: Licence, trail: &Trail, faults: &Faults) -> Option<Breach> {
+    let (pod, time) = (&stop.pod, stop.time.plus(faults.clock_error()));
     let is_past = |moment: Option<Timestamp>| moment.is_some_and(|moment| moment <= time);
     let is_pressed = is_past(licence.deadline.map(|end| end.minus(Duration::from_secs(45))));
     let patience = Duration::from_secs(if is_pressed { 0 } else { 5 });
@@ -45,7 +46,13 @@ pub fn judge(stop: &Stop, licence: Licence, trail: &Trail) -> Option<Breach> {
     let shortest_grace = if deadline.is_some() { 1 } else { pod.grace };
     let reserved = Duration::from_secs(u64::from(pod.grace) + 5);
     let for_hook = deadline.and(licence.hook).map(|(half, end)| half.max(end.minus(reserved)));
-    let is_due = is_past(deadline.map(|end| last_call(pod, end))) || is_past(for_hook);
+    // On a server in trouble last call may begin early, and does not wait for the cordon.
+    let lead =
+        Duration::from_secs(if faults.are_none() { 0 } else { 10 }) + 10 * faults.lasting.latency;
+    let due = deadline.map(|end| last_call(pod, end)).into_iter().chain(for_hook).min();
+    let is_due = is_past(due.map(|time| time.minus(lead)));
+    let earliest_turn = licence.deadline.map(|end| end.minus(Duration::from_secs(60 + 5 + 10)));
+    let is_hopeless = is_hopeless || (!faults.are_none() && is_past(earliest_turn));
     let asks_to_stop = licence.is_doomed && asks(pod, "last") && !asks(pod, "skip") && !pod.mirror;
     let wrong = if stop.deleted && !is_due {
         Wrong::BudgetBypassed

@@ -16,7 +16,8 @@ pub trait Object: Clone + Send + Sync + 'static {
         match scope {
             Scope::All => true,
             Scope::Labelled(key) => self.has_label(key),
-            Scope::Namespace(_) => unreachable!("only `plan` lists a namespace"),
+            // Only budgets are read by namespace, and the world has just one.
+            Scope::Namespace(_) => true,
             Scope::Node(name) => self.node() == name,
         }
     }

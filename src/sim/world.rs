@@ -176,7 +176,7 @@ impl World {
     }
 
     pub fn node(&self, name: &str) -> Result<Node, ApiError> {
-        self.nodes.items.get(name).cloned().ok_or_else(|| ApiError::not_found(name))
+        self.nodes.items.get(name).cloned().ok_or_else(|| ApiError::not_found("nodes", name))
     }
 
     /// A write by somebody else.
@@ -225,9 +225,9 @@ impl World {
     /// The breach that it would be if no event were in force.
     pub fn leftovers(&self, original: &Node) -> Option<Breach> {
         let node = &self.nodes.items[&original.name];
-        // If no patch ever got through, a successor cannot know that pods were annotated.
+        // If no record of the drain ever got through, a successor cannot know that pods were annotated.
         let was_recorded = self.nodes.history().any(
-            |change| matches!(change, Change::Put(it, _) if it.uid == node.uid && it.record.is_some()),
+            |change| matches!(change, Change::Put(it, _) if it.uid == node.uid && it.record.as_ref().is_some_and(|text| text.contains("drain"))),
         );
         let is_marked = self.cordoned_by_lifeboat.contains(&node.name)
             || BTreeSet::from_iter(node.labels.iter()) != original.labels.iter().collect()
@@ -247,7 +247,7 @@ impl World {
     }
 
     fn pod(&self, uid: &str) -> Result<Pod, ApiError> {
-        self.pods.items.get(uid).cloned().ok_or_else(|| ApiError::not_found(uid))
+        self.pods.items.get(uid).cloned().ok_or_else(|| ApiError::not_found("pods", uid))
     }
 
     pub fn budgets_over(&self, pod: &Pod) -> Vec<Budget> {

@@ -66,7 +66,7 @@ impl Attachments {
             let change = changes.next().await;
             let mut view = self.view.lock();
             match change {
-                WatchEvent::Rewound => {}
+                WatchEvent::Rewound | WatchEvent::CaughtUp(_) => {}
                 WatchEvent::Listing => *view = View::default(),
                 WatchEvent::Put(it) => _ = view.by_name.insert(it.name.clone(), it),
                 WatchEvent::Removed(it) => _ = view.by_name.remove(&it.name),

@@ -186,6 +186,8 @@ impl Case {
             let changes = self.changes.get_or_insert_default();
             changes.reopens |= event.kind.strength() > Strength::Advisory;
             changes.list.push(CaseChange::Raised(event.clone()));
+            // Most cases have one, and a storm has a thousand cases.
+            self.entries.reserve_exact(1);
             self.entries.push(Entry::new(event, Listing::Listed, None));
         }
     }

@@ -42,7 +42,7 @@ impl Lifetime {
         let on_host = if has_begun { Restart::Reboot } else { Restart::StopAndStart };
         // IMDS and AWS Health spell the same maintenance differently.
         let code = event.code.to_lowercase().replace('_', "-");
-        let is_parking = event.code == "WarmPool";
+        let is_parking = event.is_parking();
         let (ends_on, lapses_at) = match event.kind {
             Kind::Spot | Kind::CapacityReservation => {
                 let ends_on = if event.deadline.is_some() { on_host } else { Restart::Reboot };

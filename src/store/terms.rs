@@ -39,10 +39,8 @@ impl CaseDecision {
     /// Whether a pod that lands on the emptied node must leave too.
     pub fn awaits_late_pods(&self, node: Option<&Node>, now: Timestamp) -> bool {
         // An instance may stay in a warm pool for months.
-        let is_going = |event: &Event| {
-            event.kind.strength() > Strength::Advisory
-                && !(event.hook.is_some() && event.code == "WarmPool")
-        };
+        let is_going =
+            |event: &Event| event.kind.strength() > Strength::Advisory && !event.is_parking();
         let has_gone = self.events.iter().any(Event::says_machine_is_off)
             || (node.is_some_and(|it| !it.ready) && self.deadline.is_none_or(|time| now >= time));
         self.waiting_hooks().next().is_some()
@@ -88,6 +86,7 @@ impl CaseDecision {
             kind: Some(self.lead.kind),
             stops_daemons: self.strength() > Strength::Advisory,
             keeps_own_pod: self.waiting_hooks().next().is_some(),
+            is_preparing: false,
             is_emptied: false,
             urgent: self.strength() == Strength::Urgent,
             deadline: self.deadline,

@@ -7,6 +7,7 @@ pub mod hedge;
 pub mod interrupt;
 pub mod outage;
 pub mod rate;
+pub mod request_limit;
 pub mod retry;
 mod skew;
 pub mod task;

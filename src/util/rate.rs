@@ -25,7 +25,11 @@ impl RateLimiter {
     pub fn new(rate: Option<Rate>) -> Self {
         let interval =
             rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.max(1));
-        let lead = interval.saturating_mul(rate.map_or(0, |rate| rate.burst.saturating_sub(1)));
+        Self::every(interval, rate.map_or(0, |rate| rate.burst))
+    }
+
+    pub fn every(interval: Duration, burst: u32) -> Self {
+        let lead = interval.saturating_mul(burst.saturating_sub(1));
         Self { interval, lead, paid_until: Timestamp::MIN }
     }
 

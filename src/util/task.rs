@@ -36,6 +36,15 @@ pub fn spawn(what: &'static str, task: impl Future<Output = ()> + Send + 'static
     tokio::spawn(supervise(what, task)).abort_handle()
 }
 
+/// For a task that must not wait for the others, however busy they are.
+pub fn spawn_on_thread(
+    what: &'static str,
+    task: impl Future<Output = ()> + Send + 'static,
+) -> std::io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    std::thread::Builder::new().spawn(move || runtime.block_on(supervise(what, task))).map(drop)
+}
+
 /// Tasks that are aborted when this is dropped.
 pub struct Tasks<T = ()>(JoinSet<T>);
 

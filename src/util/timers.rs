@@ -28,6 +28,14 @@ impl<K: Ord + Clone> Timers<K> {
         }
     }
 
+    pub fn get(&self, key: &K) -> Option<Timestamp> {
+        self.by_key.get(key).copied()
+    }
+
+    pub fn first(&self) -> Option<&(Timestamp, K)> {
+        self.by_time.first()
+    }
+
     pub fn next(&self) -> Option<Timestamp> {
         self.by_time.first().map(|(time, _)| *time)
     }

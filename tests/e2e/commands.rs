@@ -121,7 +121,7 @@ async fn a_drain_that_cannot_work_says_why_and_changes_nothing() {
 
     let proxy = ApiProxy::start(&scene.account);
     let file = proxy.kubeconfig().display().to_string();
-    let proxied = scene.command("drain").args(&["--kubeconfig", &file, "--context", "proxy"]);
+    let proxied = scene.command("drain").args(&["--kubeconfig", &file, "--context", "lab"]);
     proxy.answer("/pods", Canned::Status(500, "InternalError"), usize::MAX);
     let failure = results(proxied.clone(), 1).await;
     says(failure["error"].as_str().unwrap(), &["cannot list the pods", "500"]);

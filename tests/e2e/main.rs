@@ -13,6 +13,7 @@ mod faulty;
 mod forged;
 mod imds;
 mod imds_faults;
+mod kubeconfig;
 mod last_call;
 mod marks;
 mod monitoring;

@@ -1,7 +1,7 @@
 //! NTH's webhook and the notify targets, against strict receivers.
 
 use lab::{
-    Dialect, Https, Launcher, Maintenance, Mishap, Page, Receiver, Socks, URL_SECRET, eventually,
+    Dialect, Https, Launcher, Maintenance, Mishap, Page, Receiver, Tunnel, URL_SECRET, eventually,
     paths, scratch_dir, secs,
 };
 use serde_json::json;
@@ -85,7 +85,7 @@ async fn the_webhook_goes_through_a_tcp_or_a_socks_proxy() {
     const URL: &str = "http://127.0.0.1:1/hook";
     for socks in [false, true] {
         let (scene, receiver) = (Scene::new().await, Receiver::start(Dialect::Json));
-        let relay = Socks::before(&receiver).await;
+        let relay = Tunnel::before(receiver.address()).await;
         let proxy = if socks {
             format!("socks5://{}", relay.address)
         } else {

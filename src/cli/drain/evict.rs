@@ -14,7 +14,7 @@ use super::outcome::{Ending, NodeOutcome, PodNote};
 use super::preflight::Judged;
 use super::screen::Screen;
 use crate::drain::{DrainId, Drainer, Options, Reply, Rules, Updates};
-use crate::k8s::{Api, ApiError, Cluster, LASTING_REFUSAL, Scope};
+use crate::k8s::{Api, ApiError, Cluster, LASTING_REFUSAL};
 use crate::model::{
     DrainTerms, Hold, Kubelet, Node, PendingReason, PodName, Reason, Report, Treatment, Update,
 };
@@ -72,7 +72,7 @@ pub async fn run(
     outcomes: &mut [NodeOutcome],
     interrupt: &mut Interrupt,
 ) {
-    let (mut drains, mut updates) = Drains::new(api, args, rules, nodes);
+    let (mut drains, mut updates) = Drains::new(api, args, rules);
     for (node, outcome) in nodes.iter().zip(outcomes) {
         if outcome.result == Ending::Cordoned {
             drains.start(node, outcome);
@@ -111,18 +111,17 @@ async fn read_later(api: Api, names: Vec<String>) -> NodeReads {
 }
 
 impl<'a> Drains<'a> {
-    fn new(api: &Api, args: &'a DrainArgs, rules: Rules, nodes: &[Node]) -> (Self, Updates) {
-        let scope = if let [only] = nodes { Scope::Node(only.name.clone()) } else { Scope::All };
+    fn new(api: &Api, args: &'a DrainArgs, rules: Rules) -> (Self, Updates) {
         let options = Options {
             dry_run: false,
             rules,
             grace: args.grace_period.try_into().ok(),
             late_after: None,
-            max_in_flight: MAX_IN_FLIGHT,
+            max_in_flight: None,
             rate: None,
             disable_eviction: args.disable_eviction,
         };
-        let (drainer, updates) = Drainer::new(Arc::new(api.clone()), scope, options, Clock::System);
+        let (drainer, updates) = Drainer::new(Arc::new(api.clone()), options, Clock::System);
         let now = Timestamp::now();
         let deadline = args.deadline.map(|window| now.plus(window));
         let timeout = (!args.timeout.is_zero()).then(|| now.plus(args.timeout));
@@ -297,13 +296,16 @@ pub async fn imagine(api: &Api, args: &DrainArgs, pods: &[Judged], outcome: &mut
             DryRun::Server => api.evict(pod, grace).await,
             _ => Ok(()),
         };
-        match Reply::read(reply) {
-            Reply::Accepted => _ = outcome.removed(&pod.name, args.disable_eviction),
-            Reply::Gone => {}
-            Reply::Held { hold, .. } => {
-                outcome.left.push(PodNote::new(&pod.name, hold));
-                outcome.fail("some pods cannot be evicted now".into());
+        let hold = match Reply::read(reply) {
+            Reply::Accepted => {
+                outcome.removed(&pod.name, args.disable_eviction);
+                continue;
             }
-        }
+            Reply::Gone => continue,
+            Reply::Overloaded { text, .. } => Hold::Unavailable(text),
+            Reply::Held { hold, .. } => hold,
+        };
+        outcome.left.push(PodNote::new(&pod.name, hold));
+        outcome.fail("some pods cannot be evicted now".into());
     }
 }

@@ -1,5 +1,6 @@
 //! One node's drain, and its view of the pods there.
 
+mod last_call;
 mod notices;
 mod outcomes;
 mod requests;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use self::requests::{Method, Request};
+pub use self::requests::{Method, Pass, Passed, Request};
 use self::tracked::{Before, Origin, Tracked, Workload, workload};
 use super::classify::{classify, spare};
 use super::pdbs::PdbTracker;
@@ -38,6 +39,8 @@ pub struct NodeDrain {
     pub id: DrainId,
     pub node: String,
     pub terms: DrainTerms,
+    /// This process runs on the node, and has last calls to make on others.
+    pub is_needed_elsewhere: bool,
     options: Arc<Options>,
     started: Timestamp,
     silent_since: Option<Timestamp>,
@@ -59,9 +62,13 @@ pub struct NodeDrain {
     evicted: usize,
     deleted: usize,
     has_told: bool,
+    is_resting: bool,
     ending: Ending,
+    reported_start: bool,
+    reported_haste: bool,
     reported_stalled: bool,
-    reported_late: bool,
+    /// With whether any pod was held.
+    reported_late: Option<bool>,
     reported_nearing: Option<Timestamp>,
     reported_deadline: Option<Timestamp>,
     news: Vec<Update>,
@@ -79,6 +86,7 @@ impl NodeDrain {
             id,
             node,
             terms,
+            is_needed_elsewhere: false,
             options,
             started: now,
             silent_since: None,
@@ -93,17 +101,23 @@ impl NodeDrain {
             evicted: 0,
             deleted: 0,
             has_told: false,
+            is_resting: false,
             ending: if terms.is_emptied { Ending::Finished } else { Ending::NotEmpty },
+            reported_start: terms.is_emptied,
+            reported_haste: false,
             reported_stalled: false,
-            reported_late: false,
+            reported_late: None,
             reported_nearing: None,
             reported_deadline: None,
             news: Vec::new(),
         }
     }
 
-    pub fn amend(&mut self, terms: DrainTerms) {
-        self.terms = terms;
+    pub fn amend(&mut self, terms: DrainTerms, now: Timestamp) {
+        if std::mem::replace(&mut self.terms, terms).is_preparing && !terms.is_preparing {
+            // What left before the drain began is none of its doing.
+            (self.started, self.departed) = (now, BTreeMap::new());
+        }
         for tracked in self.pods.values_mut() {
             tracked.verdict = judge(&tracked.pod, tracked.origin, terms, &self.options);
         }
@@ -111,6 +125,17 @@ impl NodeDrain {
 
     fn tracked(&self) -> impl Iterator<Item = &Tracked> {
         self.pods.values().map(Box::as_ref)
+    }
+
+    /// The namespaces whose budgets may hold its pods.
+    pub fn namespaces(&self) -> impl Iterator<Item = &String> {
+        let leaving = self.tracked().filter(|it| it.verdict.treatment == Treatment::Evict);
+        leaving.filter(|it| it.pod.is_subject_to_budgets()).map(|it| &it.pod.name.namespace)
+    }
+
+    /// Whether it has seen the pods, and may act on them.
+    pub fn has_begun(&self) -> bool {
+        self.listed.is_some() && !self.terms.is_preparing
     }
 
     /// Merges a list, which may be older or newer than what the watch has brought.
@@ -122,12 +147,6 @@ impl NodeDrain {
         // A pod's leaving comes before its replacement's landing.
         pods.sort_by_key(|pod| pod.gone_by.is_none());
         pods.into_iter().for_each(|pod| self.track(pod, pdbs));
-        if self.listed.is_none() && self.ending != Ending::Finished {
-            let mut pods: Vec<_> =
-                self.tracked().map(|tracked| (tracked.pod.clone(), tracked.verdict)).collect();
-            pods.sort_by(|a, b| a.0.name.cmp(&b.0.name));
-            self.news.push(Update::Began(pods));
-        }
         self.listed = self.listed.max(Some(version));
     }
 
@@ -194,7 +213,10 @@ impl NodeDrain {
         let mut tolerations =
             pod.tolerations_of(cordon.unwrap_or("node.kubernetes.io/unschedulable"));
         let least = if pod.is_scheduled { -LATE_BINDINGS } else { 0 };
-        if *room <= least || pod.is_of("DaemonSet") || tolerations.any(|it| it.admits) {
+        if *room <= least
+            || pod.is_of("DaemonSet")
+            || tolerations.any(|it| matches!(it, "" | "NoSchedule"))
+        {
             return Origin::Returning;
         }
         *room -= 1;

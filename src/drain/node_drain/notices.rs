@@ -48,8 +48,12 @@ impl NodeDrain {
     }
 
     fn next_notice(&self, now: Timestamp) -> Option<(&Tracked, PodNotice)> {
-        let front = self.listed.map(|_| self.front(now))?;
+        let front = self.has_begun().then(|| self.front(now))?;
         self.tracked().find_map(|it| Some((it, self.notice_for(it, front, now)?)))
+    }
+
+    pub fn has_notice(&self, now: Timestamp) -> bool {
+        self.next_notice(now).is_some()
     }
 
     /// Until when the drain should stay open for notices that are still to be sent.
@@ -63,14 +67,16 @@ impl NodeDrain {
         let telling = &mut self.pods.get_mut(&pod.uid)?.telling;
         (telling.sent, telling.is_in_flight, self.has_told) = (Some(notice), true, true);
         let method = Method::Tell(notice);
-        Some(Request { drain: self.id, pod, method, grace: None, patience: None, pdb: None })
+        Some(Request { drain: self.id, pod, method, grace: None, serial: 0, pdb: None })
     }
 
     pub(super) fn told(&mut self, request: &Request, reply: &Reply, now: Timestamp) {
         let Some(tracked) = self.pods.get_mut(&request.pod.uid) else { return };
         let telling = &mut tracked.telling;
         telling.is_in_flight = false;
-        if let Reply::Held { hold: Hold::Unavailable(_), retry_after } = reply {
+        if let Reply::Held { hold: Hold::Unavailable(_), retry_after }
+        | Reply::Overloaded { retry_after, .. } = reply
+        {
             telling.sent = None;
             telling.retry_at = Some(now.plus(telling.backoff.fail(*retry_after)));
         }

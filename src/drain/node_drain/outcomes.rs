@@ -74,7 +74,11 @@ impl NodeDrain {
                 (OutcomeKind::Finished, "it came to its own end".into(), false)
             }
             (Some(Method::Delete), _) => {
-                let hold = it.hold.as_ref().map_or("held by a budget".into(), ToString::to_string);
+                let unasked = match it.budgets[..] {
+                    [_] if it.requests == 1 => "held by a budget",
+                    _ => "its eviction was not answered in time",
+                };
+                let hold = it.hold.as_ref().map_or(unasked.into(), ToString::to_string);
                 (OutcomeKind::DeletedPastBudget, hold, true)
             }
             _ if it.before == Before::Irreplaceable

@@ -1,5 +1,6 @@
 //! Which pod is asked to leave next, in what way, and what its answer changes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +14,6 @@ use crate::drain::{DrainId, Reply, timing};
 use crate::model::{Hold, Pod, PodNotice, Update, Version};
 use crate::util::clock::Saturating;
 
-/// A call that hangs is given up in time for the next, but is never given less than this.
-const LEAST_PATIENCE: Duration = Duration::from_secs(2);
-
 /// One call for the evictor to make.
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -23,8 +21,8 @@ pub struct Request {
     pub pod: Arc<Pod>,
     pub method: Method,
     pub grace: Option<u32>,
-    /// How long to wait for the answer, if less than usual.
-    pub patience: Option<Duration>,
+    /// Among its pod's requests to stop.
+    pub(super) serial: u32,
     pub(in crate::drain) pdb: Option<(PdbKey, Version)>,
 }
 
@@ -37,10 +35,39 @@ pub enum Method {
     Tell(PodNotice),
 }
 
+/// What holds for one look at a drain's pods.
+pub struct Pass<'a> {
+    /// Pods that have been refused may be asked again.
+    pub is_retry: bool,
+    /// The rate limit holds back all but last call.
+    pub is_paced: bool,
+    /// Of a namespace: its budgets are on their way, and it has slots left.
+    pub is_reading: &'a dyn Fn(&String) -> bool,
+    pub has_share: &'a dyn Fn(&String) -> bool,
+    /// How long an eviction is given, once its pod's last call has come.
+    pub patience: Duration,
+}
+
+/// The pods that a pass went by.
+#[derive(Default)]
+pub struct Passed {
+    pub has_retry: bool,
+    /// The namespaces that had no share.
+    pub blocked: BTreeSet<String>,
+}
+
 impl NodeDrain {
-    /// The next request that is due. `paced` holds back all but last call.
-    pub fn pick(&mut self, pdbs: &mut PdbTracker, paced: bool, now: Timestamp) -> Option<Request> {
-        self.listed?;
+    /// The next eviction that is due.
+    pub fn pick(
+        &mut self,
+        pdbs: &mut PdbTracker,
+        pass: &Pass,
+        passed: &mut Passed,
+        now: Timestamp,
+    ) -> Option<Request> {
+        if !self.has_begun() {
+            return None;
+        }
         if self.options.dry_run {
             self.imagine_holds(pdbs, now);
         }
@@ -49,46 +76,52 @@ impl NodeDrain {
         let mut candidates: Vec<_> = self.tracked().filter(is_candidate).collect();
         // A budget's operator may act on each attempt, so its pods take turns.
         candidates.sort_by_key(|tracked| tracked.asked_at);
-        let due =
-            |it: &&Tracked| Some((it.pod.uid.clone(), self.method(it, front, pdbs, paced, now)?));
-        let Some((uid, method)) = candidates.iter().find_map(due) else {
-            return self.pick_cut(now);
-        };
-
-        let tracked = self.pods.get(&uid)?;
-        let (last_call, deadline) =
-            (self.last_call(tracked, now), self.hard_deadline(tracked, now));
-        let shortened = deadline.and_then(|end| timing::shortened(self.grace(tracked), end, now));
-        let pdb = tracked.pdb().filter(|_| last_call.is_none_or(|time| now < time));
-        let request = Request {
-            drain: self.id,
-            pod: tracked.pod.clone(),
-            method,
-            grace: shortened.or(self.given_grace(tracked)),
-            patience: match method {
-                Method::Evict => last_call.map(|time| now.left_until(time)),
-                // Leaves time for another try.
-                _ => deadline.map(|time| now.left_until(time) / 3),
+        let tracked = candidates.into_iter().find(|it| {
+            let namespace = &it.pod.name.namespace;
+            let awaits_budgets = it.pod.is_subject_to_budgets() && (pass.is_reading)(namespace);
+            if awaits_budgets || !self.is_due(it, front, pdbs, pass.is_paced, now) {
+                return false;
             }
-            .map(|patience| patience.max(LEAST_PATIENCE)),
-            pdb: pdb.and_then(|key| Some((key.clone(), pdbs.enter(key)?))),
-        };
-        let tracked = self.pods.get_mut(&uid)?;
+            let has_opened =
+                it.pdb().and_then(|key| pdbs.get(key)).is_some_and(|pdb| pdb.is_open());
+            let is_retry = it
+                .hold
+                .as_ref()
+                .is_some_and(|hold| !(has_opened && matches!(hold, Hold::Budget(_))));
+            if !(pass.has_share)(namespace) {
+                passed.blocked.insert(namespace.clone());
+                return false;
+            }
+            passed.has_retry |= is_retry;
+            pass.is_retry || !is_retry
+        })?;
+
+        let is_late = self.last_call(tracked, now).is_some_and(|time| now >= time);
+        // It must leave time for a delete.
+        let left = self.hard_deadline(tracked, now).map(|time| now.left_until(time) / 3);
+        let patience =
+            left.filter(|_| is_late).unwrap_or_default().min(pass.patience).max(timing::PATIENCE);
+        let pdb = tracked
+            .pdb()
+            .filter(|_| !is_late)
+            .and_then(|key| Some((key.clone(), pdbs.enter(key, now)?)));
+        let uid = tracked.pod.uid.clone();
+        self.pods.get_mut(&uid)?.answer_due = now.plus(patience);
+        Some(Request { pdb, ..self.ask(&uid, Method::Evict, now)? })
+    }
+
+    pub(super) fn ask(&mut self, uid: &str, method: Method, now: Timestamp) -> Option<Request> {
+        let tracked = self.pods.get(uid)?;
+        let deadline = self.hard_deadline(tracked, now);
+        let shortened = deadline.and_then(|end| timing::shortened(self.grace(tracked), end, now));
+        let grace = shortened.or(self.given_grace(tracked));
+        let tracked = self.pods.get_mut(uid)?;
         (tracked.stage, tracked.asked_at, tracked.is_uncounted) = (Stage::Asked, Some(now), false);
         tracked.attempt = Some(Attempt { time: now, method });
         tracked.cut_at = shortened.map(|grace| now.plus(Duration::from_secs(grace.into())));
-        Some(request)
-    }
-
-    fn pick_cut(&mut self, now: Timestamp) -> Option<Request> {
-        let due = |it: &Tracked| {
-            let (_, grace) = self.cut(it, now).filter(|(time, _)| now >= *time)?;
-            Some((it.pod.clone(), Some(grace)))
-        };
-        let (pod, grace) = self.tracked().find_map(due)?;
-        self.pods.get_mut(&pod.uid)?.is_being_cut = true;
-        let (method, patience) = (Method::Shorten, Some(LEAST_PATIENCE));
-        Some(Request { drain: self.id, pod, method, grace, patience, pdb: None })
+        tracked.requests += 1;
+        let (pod, serial) = (tracked.pod.clone(), tracked.requests);
+        Some(Request { drain: self.id, pod, method, grace, serial, pdb: None })
     }
 
     /// A dry run asks nothing, so it goes by what the budgets say.
@@ -105,40 +138,29 @@ impl NodeDrain {
         }
     }
 
-    fn method(
+    fn is_due(
         &self,
         tracked: &Tracked,
         front: Front,
         pdbs: &mut PdbTracker,
-        paced: bool,
+        is_paced: bool,
         now: Timestamp,
-    ) -> Option<Method> {
-        if self.last_call(tracked, now).is_some_and(|time| now >= time) {
-            return match tracked.hold(pdbs) {
-                None => Some(Method::Evict),
-                Some(_) if !tracked.delete_failed => Some(Method::Delete),
-                // If deletes are refused, the budget may still open.
-                Some(_) if now < tracked.retry_at => None,
-                Some(_) if tracked.backoff.failures().is_multiple_of(2) => Some(Method::Evict),
-                Some(_) => Some(Method::Delete),
-            };
+    ) -> bool {
+        if now < tracked.retry_at || self.stays_for_others(tracked, now) {
+            return false;
         }
-        if paced || !self.has_turn(tracked, front, now) || now < tracked.retry_at {
-            return None;
+        if self.last_call(tracked, now).is_some_and(|time| now >= time) {
+            return tracked.hold(pdbs).is_none() || tracked.is_to_be_evicted_next();
         }
         // Every pod is asked once. An unready one may pass a budget that has no allowance, so it is
         // asked at each version.
-        let insists = |version| {
-            tracked.asked_at.is_none()
-                || (!tracked.pod.ready && tracked.refused_at != Some(version))
+        let admits = |key| {
+            let version = pdbs.get(key).map(|pdb| pdb.version());
+            let insists =
+                tracked.asked_at.is_none() || (!tracked.pod.ready && tracked.refused_at != version);
+            pdbs.admits(key, insists, self.id, now)
         };
-        if let Some(key) = tracked.pdb()
-            && pdbs.get(key).is_some_and(|pdb| !pdb.admits(insists(pdb.version()), now))
-        {
-            pdbs.wait(key, self.id);
-            return None;
-        }
-        Some(Method::Evict)
+        !is_paced && self.has_turn(tracked, front, now) && tracked.pdb().is_none_or(admits)
     }
 
     pub fn answered(&mut self, request: &Request, reply: Reply, now: Timestamp) {
@@ -156,13 +178,43 @@ impl NodeDrain {
             tracked.is_being_cut = false;
             let cut = Duration::from_secs((pod.deletion_grace - grace.unwrap_or(0)).into());
             match reply {
-                Reply::Held { retry_after, .. } => tracked.retry_later(retry_after, now),
-                _ => tracked.cut_at = pod.gone_by.map(|end| end.minus(cut)),
+                Reply::Held { retry_after, .. } | Reply::Overloaded { retry_after, .. } => {
+                    tracked.retry_later(retry_after, now)
+                }
+                _ => {
+                    (tracked.cut_at, tracked.cut_for) =
+                        (pod.gone_by.map(|end| end.minus(cut)), self.terms.last_call)
+                }
+            }
+            return;
+        }
+        let is_deleted = *method == Method::Delete && reply == Reply::Accepted;
+        if tracked.stage == Stage::Leaving {
+            return;
+        } else if is_deleted {
+            tracked.attempt.get_or_insert(Attempt { time: now, method: *method }).method = *method;
+        } else if request.serial != tracked.requests {
+            // A delete went out beside this eviction, and only if that has failed does it count.
+            if reply == Reply::Accepted && tracked.stage == Stage::Staying {
+                (tracked.stage, tracked.is_uncounted) = (Stage::Accepted(now), true);
             }
             return;
         }
         tracked.stage = Stage::Staying;
         match (reply, method) {
+            // A delete goes again as soon as its slots allow.
+            (Reply::Overloaded { .. }, Method::Delete) => {
+                (tracked.attempt, tracked.cut_at) = (None, None)
+            }
+            // The pod was not looked at, so this is no hold.
+            (Reply::Overloaded { text, retry_after }, _) => {
+                (tracked.attempt, tracked.cut_at) = (None, None);
+                tracked.asked_at.take_if(|_| tracked.hold.is_none());
+                if tracked.hold.is_none() && tracked.backoff.failures() == 0 {
+                    self.news.push(Update::Held(pod.name.clone(), Hold::Unavailable(text)));
+                }
+                tracked.retry_later(retry_after, now);
+            }
             (Reply::Gone, _) => _ = tracked.attempt.take_if(|it| it.method == Method::Delete),
             (Reply::Accepted, Method::Delete) => {
                 (tracked.stage, self.deleted) = (Stage::Leaving, self.deleted + 1);
@@ -180,7 +232,10 @@ impl NodeDrain {
                 if !matches!(hold, Hold::Unavailable(_)) {
                     (tracked.attempt, tracked.cut_at) = (None, None);
                 }
-                tracked.delete_failed |= *method == Method::Delete;
+                if *method == Method::Delete && !std::mem::replace(&mut tracked.delete_failed, true)
+                {
+                    tracked.backoff.reset();
+                }
                 match (&hold, &request.pdb) {
                     (Hold::Budget(_), Some((_, version))) => tracked.refused_at = Some(*version),
                     _ => tracked.retry_later(retry_after, now),

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::last_call::TROUBLE_LEAD;
 use super::times::gives_way_at;
 use super::tracked::{Stage, Tracked};
 use super::{Ending, NodeDrain};
 use crate::drain::NEARING;
 use crate::drain::classify::Wave;
 use crate::drain::pdbs::PdbTracker;
+use crate::drain::timing::PATIENCE;
 use crate::model::{Hold, Kubelet, Reason, Treatment, Update};
 use crate::util::clock::Saturating;
 
@@ -21,18 +23,34 @@ const FINAL_REPORT_LEAD: Duration = Duration::from_secs(1);
 /// How long a pod whose eviction was accepted may seem to run on, before a fresh view is asked for.
 const DOUBT: Duration = Duration::from_secs(3);
 
+const LONGEST_WATCH: Duration = Duration::from_mins(2);
+
 /// What a look at the whole drain found.
 #[derive(Debug, Default)]
 pub struct Review {
     pub updates: Vec<Update>,
     pub wants_fresh_view: bool,
+    /// If that has changed.
+    pub wants_watch: Option<bool>,
 }
 
 impl NodeDrain {
-    /// `in_flight` says that a reply is outstanding, which the final counts must include.
-    pub fn review(&mut self, pdbs: &PdbTracker, in_flight: bool, now: Timestamp) -> Review {
+    pub fn review(&mut self, pdbs: &PdbTracker, now: Timestamp) -> Review {
+        let mut review = Review::default();
+        if self.terms.is_preparing {
+            if self.haste_at().is_some_and(|time| now >= time) {
+                self.reported_haste = true;
+                review.updates.push(Update::CannotWait);
+            }
+            return review;
+        }
+        if self.listed.is_some() && !std::mem::replace(&mut self.reported_start, true) {
+            let mut pods: Vec<_> = self.tracked().map(|it| (it.pod.clone(), it.verdict)).collect();
+            pods.sort_by(|a, b| a.0.name.cmp(&b.0.name));
+            review.updates.push(Update::Began(pods));
+        }
         self.observe(now);
-        let mut review = Review { updates: std::mem::take(&mut self.news), ..Review::default() };
+        review.updates.extend(std::mem::take(&mut self.news));
         let is_protected = |it: &Tracked| it.verdict.treatment == Treatment::Protect;
         if self.ending == Ending::Finished {
             let has_landed = |it: &&Tracked| {
@@ -43,8 +61,13 @@ impl NodeDrain {
             review.updates.push(Update::Resumed(landed.pod.name.clone()));
             self.ending = Ending::NotEmpty;
         }
+        // The end of a hook's drain is the end of the machine, and so of this process.
+        let keeps_hook = !self.terms.urgent && self.terms.keeps_own_pod;
         let settled = self.listed.is_some()
-            && !in_flight
+            // The final counts must include every reply.
+            && self.departed.is_empty()
+            && !self.tracked().any(|it| it.stage == Stage::Asked || it.is_being_cut)
+            && !(keeps_hook && self.own_pod_stays_until(now).is_some())
             && !self.tracked().any(|tracked| self.is_awaited(tracked, now))
             && self.tells_until(now).is_none();
         let protected = self.tracked().any(is_protected);
@@ -68,13 +91,23 @@ impl NodeDrain {
         if self.viewing.is_none() && (is_in_doubt || self.ending == Ending::Confirming) {
             (self.viewing, review.wants_fresh_view) = (Some(now), true);
         }
+        let is_moving =
+            |it: &Tracked| it.pod.gone_by.is_some() || matches!(it.stage, Stage::Accepted(_));
+        let rests = self.rests_at().is_some_and(|time| now >= time)
+            && self.viewing.is_none()
+            && !self.tracked().any(is_moving);
+        review.wants_watch =
+            (std::mem::replace(&mut self.is_resting, rests) != rests).then_some(!rests);
         if self.nearing_at().is_some_and(|time| now >= time) {
             self.reported_nearing = self.terms.deadline;
             review.updates.push(Update::Nearing(self.report(pdbs, false, now)));
         }
         let at_deadline = self.final_report_at().is_some_and(|time| now >= time);
-        if at_deadline || (!self.reported_late && self.late_at().is_some_and(|time| now >= time)) {
-            self.reported_late = true;
+        // On a slow cluster a drain can be late before it learns that a pod is held.
+        let has_hold = self.tracked().any(|it| it.hold.is_some());
+        let is_news = self.reported_late.is_none_or(|had_hold| has_hold && !had_hold);
+        if at_deadline || (is_news && self.late_at().is_some_and(|time| now >= time)) {
+            self.reported_late = Some(has_hold);
             if at_deadline {
                 self.reported_deadline = self.terms.deadline;
             }
@@ -110,6 +143,23 @@ impl NodeDrain {
         }
     }
 
+    /// An advisory's drain that is held may stay so for weeks, and needs no watch meanwhile.
+    fn rests_at(&self) -> Option<Timestamp> {
+        let span = self.options.late_after.map_or(LONGEST_WATCH, |it| it.min(LONGEST_WATCH));
+        self.terms.spares.then(|| self.started.plus(span))
+    }
+
+    /// When the pods stop waiting for the cordon. Even a late notice gives that a moment.
+    fn haste_at(&self) -> Option<Timestamp> {
+        self.terms.deadline.filter(|_| !self.reported_haste)?;
+        let first = self
+            .tracked()
+            .filter(|it| it.needs_request())
+            .filter_map(|it| self.overlap(it))
+            .min()?;
+        Some(first.max(self.started.plus(PATIENCE)))
+    }
+
     /// On a short notice, the first evictions are given a moment to be answered.
     fn nearing_at(&self) -> Option<Timestamp> {
         let deadline =
@@ -129,26 +179,40 @@ impl NodeDrain {
 
     /// The next moment at which time alone changes something.
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
+        if self.terms.is_preparing {
+            return self.haste_at();
+        }
         let of_pods = self.tracked().flat_map(|it| {
             let times = if it.needs_request() {
                 let waits = it.wave() > Wave::Ordinary || it.is_finishing();
-                [Some(it.retry_at), self.last_call(it, now), self.overlap(it).filter(|_| waits)]
+                [self.last_call(it, now), self.overlap(it).filter(|_| waits)]
             } else {
-                [
-                    self.abandoned_at(it, now),
-                    self.cut(it, now).map(|(time, _)| time),
-                    doubted_at(it),
-                ]
+                [self.abandoned_at(it, now), doubted_at(it)]
             };
-            times.into_iter().chain([gives_way_at(it), it.telling.retry_at])
+            let last_call = self
+                .last_call(it, now)
+                .filter(|_| it.needs_request() || it.awaited_request().is_some());
+            let in_trouble = [
+                last_call.map(|time| time.minus(TROUBLE_LEAD)),
+                last_call
+                    .filter(|_| it.awaited_request().is_some())
+                    .map(|time| time.minus(TROUBLE_LEAD).max(it.answer_due)),
+            ];
+            times.into_iter().chain(in_trouble).chain([
+                Some(it.retry_at),
+                gives_way_at(it),
+                it.telling.retry_at,
+            ])
         });
         let own = [
             Some(self.started.plus(SETTLE)),
             self.tells_until(now),
             self.late_at(),
+            self.rests_at(),
             self.nearing_at(),
             self.final_report_at(),
             self.terms.last_call,
+            self.own_pod_stays_until(now),
         ];
         of_pods.chain(own).flatten().filter(|time| *time > now).min()
     }

@@ -39,6 +39,7 @@ impl NodeDrain {
         let wave = tracked.wave();
         let first = if wave < Wave::DaemonSet { front.of_unheld } else { front.of_all };
         (first.is_none_or(|first| wave <= first) && !tracked.is_finishing())
+            || tracked.is_called
             || self.overlap(tracked).is_some_and(|time| now >= time)
     }
 
@@ -87,7 +88,7 @@ impl NodeDrain {
     /// and to what. The API server counts that from the first deletion.
     pub(super) fn cut(&self, tracked: &Tracked, now: Timestamp) -> Option<(Timestamp, u32)> {
         let (pod, deadline) = (&tracked.pod, self.hard_deadline(tracked, now)?);
-        let end = pod.gone_by.filter(|end| tracked.cut_at.unwrap_or(*end).min(*end) > deadline)?;
+        let end = pod.gone_by.filter(|end| *end > deadline && tracked.cut_for != Some(deadline))?;
         let applies = tracked.verdict.treatment == Treatment::Await
             && tracked.stage != Stage::Asked
             && !tracked.is_being_cut
@@ -96,7 +97,7 @@ impl NodeDrain {
         let began = end.minus(Duration::from_secs(pod.deletion_grace.into()));
         let grace = timing::shortened(pod.deletion_grace, deadline, began).filter(|_| applies)?;
         let time = if self.terms.urgent { Timestamp::MIN } else { deadline.minus(LATE_CUT) };
-        Some((time.max(tracked.retry_at), grace))
+        Some((time, grace))
     }
 
     /// When a terminating pod stops being waited for.

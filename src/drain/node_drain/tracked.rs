@@ -52,12 +52,20 @@ pub struct Tracked {
     pub refused_at: Option<Version>,
     pub delete_failed: bool,
     pub asked_at: Option<Timestamp>,
+    /// How many requests to stop it has had. Only the answer to the latest counts.
+    pub requests: u32,
+    /// When another request may go out beside the latest, if its last call has come.
+    pub answer_due: Timestamp,
+    /// Its last call came early, while it still waited for its turn.
+    pub is_called: bool,
     pub retry_at: Timestamp,
     pub backoff: Backoff,
     pub attempt: Option<Attempt>,
     /// When its grace period ends, if that was shortened.
     pub cut_at: Option<Timestamp>,
     pub is_being_cut: bool,
+    /// The deadline for which it was shortened after the pod had begun to stop.
+    pub cut_for: Option<Timestamp>,
     /// An eviction was accepted, and counts once the pod is seen to stop.
     pub is_uncounted: bool,
     pub telling: Telling,
@@ -102,11 +110,15 @@ impl Tracked {
             refused_at: None,
             delete_failed: false,
             asked_at: None,
+            requests: 0,
+            answer_due: Timestamp::MIN,
+            is_called: false,
             retry_at: Timestamp::MIN,
             backoff: Backoff::default(),
             attempt: None,
             cut_at: None,
             is_being_cut: false,
+            cut_for: None,
             is_uncounted: false,
             telling: Telling::default(),
             has_made_room: false,
@@ -129,6 +141,19 @@ impl Tracked {
 
     pub fn needs_request(&self) -> bool {
         self.verdict.treatment == Treatment::Evict && self.stage == Stage::Staying
+    }
+
+    /// The latest request to stop, while neither its answer nor its effect has been seen.
+    pub fn awaited_request(&self) -> Option<Method> {
+        let is_awaited = self.verdict.treatment == Treatment::Evict && self.stage == Stage::Asked;
+        self.attempt.filter(|_| is_awaited).map(|it| it.method)
+    }
+
+    /// If deletes are refused, the budget may still open, so the two take turns.
+    pub fn is_to_be_evicted_next(&self) -> bool {
+        self.delete_failed
+            && !matches!(self.hold, Some(Hold::Unavailable(_)))
+            && self.backoff.failures().is_multiple_of(2)
     }
 
     pub fn retry_later(&mut self, asked: Option<Duration>, now: Timestamp) {

@@ -20,7 +20,11 @@ pub enum Answer {
 
 impl Answer {
     pub fn read(result: Result<(), ApiError>) -> Self {
-        let Reply::Held { hold, .. } = Reply::read(result) else { return Self::Allowed };
+        let hold = match Reply::read(result) {
+            Reply::Accepted | Reply::Gone => return Self::Allowed,
+            Reply::Overloaded { text, .. } => return Self::Unknown(text),
+            Reply::Held { hold, .. } => hold,
+        };
         match hold {
             Hold::Budget(_) | Hold::SeveralBudgets => Self::Held(hold.to_string()),
             // The caller's rights are not the daemon's.

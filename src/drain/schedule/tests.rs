@@ -4,7 +4,7 @@ use super::*;
 use crate::drain::Rules;
 use crate::drain::node_drain::Method::{self, Delete, Evict};
 use crate::k8s::Page;
-use crate::model::{Hold, Kubelet, PendingReason, Pod, PodPhase, Reason, Report, Toleration};
+use crate::model::{Hold, Kubelet, PendingReason, Pod, PodPhase, Reason, Report};
 use crate::util::clock::at;
 use crate::util::rate::Rate;
 
@@ -12,7 +12,7 @@ use crate::util::rate::Rate;
 struct Bench {
     schedule: Schedule,
     now: Timestamp,
-    asked: Vec<Request>,
+    asked: Vec<Call>,
     updates: Vec<Update>,
     fresh_views: usize,
 }
@@ -23,7 +23,7 @@ fn options() -> Options {
         rules,
         grace: None,
         late_after: None,
-        max_in_flight: 16,
+        max_in_flight: None,
         rate: None,
         disable_eviction: false,
         dry_run: false,
@@ -55,10 +55,17 @@ impl Bench {
             let node = format!("node{}", "+".repeat(id as usize));
             schedule.start(DrainId(id), node.clone(), *terms, at(0));
             let page = Page { items: pods.to_vec(), version: 1, next: None, remaining: 0 };
-            schedule.see_pods(PodChange::List { node, page, fresh: false });
+            schedule.see_pods(PodChange::List {
+                node,
+                page,
+                fresh: false,
+                latency: Duration::ZERO,
+            });
         }
-        budgets.iter().for_each(|budget| schedule.see_budgets(WatchEvent::Put(budget.clone())));
-        schedule.see_budgets(WatchEvent::Listed);
+        budgets
+            .iter()
+            .for_each(|budget| schedule.see_budgets(&Scope::All, WatchEvent::Put(budget.clone())));
+        schedule.see_budgets(&Scope::All, WatchEvent::Listed);
         Self { schedule, now: at(0), asked: Vec::new(), updates: Vec::new(), fresh_views: 0 }
     }
 
@@ -73,10 +80,11 @@ impl Bench {
             match output {
                 Output::Update(.., update) => self.updates.push(update),
                 Output::FreshView(_) => self.fresh_views += 1,
+                Output::WatchBudgets(_) | Output::WatchPods(..) => {}
             }
         }
         self.asked.extend(requests.iter().cloned());
-        requests.iter().map(|request| request.pod.name.name.clone()).collect()
+        requests.iter().map(|call| call.request.pod.name.name.clone()).collect()
     }
 
     fn step_at(&mut self, second: i64) -> Vec<String> {
@@ -95,10 +103,11 @@ impl Bench {
         let mut log = Vec::new();
         loop {
             while !self.step().is_empty() {
-                for request in std::mem::take(&mut self.asked) {
+                for call in std::mem::take(&mut self.asked) {
+                    let request = &call.request;
                     log.push((self.now, request.method, request.grace));
                     let reply = if request.method == Evict { reply } else { &Reply::Accepted };
-                    self.schedule.answered(&request, reply.clone(), self.now);
+                    self.schedule.answered(&call, reply.clone(), self.now);
                 }
             }
             match self.schedule.next_wake(self.now).filter(|time| *time <= at(until)) {
@@ -163,7 +172,7 @@ fn without_a_last_call_ahead_there_are_only_ordinary_evictions() {
 fn a_stronger_signal_brings_a_last_call_to_a_drain_in_flight() {
     let mut bench = Bench::new(DrainTerms::default(), &[Budget::example("web", 0)], &[pod("web")]);
     bench.run(30, &refused());
-    bench.schedule.amend(DrainId(0), spot(150));
+    bench.schedule.amend(DrainId(0), spot(150), bench.now);
     assert_eq!(bench.run(200, &refused()).last(), Some(&(at(115), Delete, None)));
 }
 
@@ -174,7 +183,7 @@ fn a_pod_under_two_budgets_is_held_and_tried_at_once_when_one_goes() {
         Bench::new(spot(120), &[Budget::example("web", 1), again.clone()], &[pod("web")]);
     bench.run(20, &held(Hold::SeveralBudgets));
     assert_eq!(bench.updates[1..], [Update::Held(pod("web").name, Hold::SeveralBudgets)]);
-    bench.schedule.see_budgets(WatchEvent::Removed(again));
+    bench.schedule.see_budgets(&Scope::All, WatchEvent::Removed(again));
     assert_eq!(bench.step(), ["web"]);
 }
 
@@ -189,7 +198,10 @@ fn a_budget_lets_pods_through_one_at_a_time_and_as_soon_as_it_opens() {
     assert_eq!(bench.step(), ["web-3"], "each is asked once");
     bench.answer(&refused());
     assert!(bench.step_at(3).is_empty());
-    bench.schedule.see_budgets(WatchEvent::Put(Budget { version: 2, ..Budget::example("web", 1) }));
+    bench.schedule.see_budgets(
+        &Scope::All,
+        WatchEvent::Put(Budget { version: 2, ..Budget::example("web", 1) }),
+    );
     assert_eq!(bench.step(), ["web-2"]);
 }
 
@@ -218,7 +230,7 @@ fn the_earliest_urgent_deadline_goes_first_and_a_waiting_pod_holds_no_slot() {
         (spot(120), &[pod("second")]),
         (spot(100), &[pod("first")]),
     ];
-    let mut bench = Bench::many(Options { max_in_flight: 1, ..options() }, &[], &drains);
+    let mut bench = Bench::many(Options { max_in_flight: Some(1), ..options() }, &[], &drains);
     for name in ["first", "second", "soon", "whenever"] {
         assert_eq!(bench.step(), [name]);
         assert!(bench.step().is_empty(), "over the bound");
@@ -270,15 +282,19 @@ fn a_stale_list_does_not_bring_back_a_pod_that_a_newer_one_lacked() {
     bench.run(1, &Reply::Accepted);
     for (items, version) in [(vec![], 9), (vec![pod("web")], 1)] {
         let page = Page { items, version, next: None, remaining: 0 };
-        bench.schedule.see_pods(PodChange::List { node: "node".into(), page, fresh: false });
+        bench.schedule.see_pods(PodChange::List {
+            node: "node".into(),
+            page,
+            fresh: false,
+            latency: Duration::ZERO,
+        });
     }
     assert!(bench.step().is_empty());
 }
 
 #[test]
 fn a_replacement_that_tolerates_the_cordon_is_left_and_named() {
-    let everything = Toleration { key: String::new(), admits: true };
-    let tolerant = |name| Pod { tolerations: vec![everything.clone()], ..pod(name) };
+    let tolerant = |name| Pod { tolerations: [("", "")].into_iter().collect(), ..pod(name) };
     let mut bench = Bench::new(spot(120), &[], &[tolerant("web-1")]);
     assert_eq!(bench.run(1, &Reply::Accepted).len(), 1);
     bench.leaves("web-1");

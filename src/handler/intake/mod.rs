@@ -131,6 +131,7 @@ impl Intake {
     fn add(&mut self, instance: String, notice: PendingNotice) {
         let notices = self.notices.entry(instance.clone()).or_default();
         notices.retain(|earlier| !earlier.is_replaced_by(&notice));
+        notices.reserve_exact(1);
         notices.push(notice);
         self.due.insert(instance);
     }

@@ -18,6 +18,8 @@ pub struct Marking {
     pub cordoned: bool,
     /// The UID of the Node whose record has been read.
     node_uid: Option<String>,
+    /// The version at which it was last read again.
+    reread: Option<Version>,
     /// Marks that are ours although the record does not say so yet.
     unrecorded: Marks,
     /// A cordon with no record was sent to this version of the Node, and its reply was lost.
@@ -39,7 +41,7 @@ impl NodeReconciler {
                 }
                 self.report(Progress::Marked { added: edit.added, removed: edit.removed });
             }
-            Outcome::Failed(error) => self.report(Progress::MarkingFailed(error.to_string())),
+            Outcome::Failed(why) => self.report(Progress::MarkingFailed(why)),
             Outcome::Unremarkable => {}
         }
     }
@@ -47,6 +49,13 @@ impl NodeReconciler {
     pub(super) fn observe(&mut self, node: &Node, options: &Options, now: Timestamp) {
         if self.marking.node_uid.as_ref() != Some(&node.uid) {
             self.marking.node_uid = Some(node.uid.clone());
+            self.resume(node, options, now);
+        } else if self.decision.is_none()
+            && !self.is_active()
+            && Record::of(node).is_some_and(|record| !record.events.is_empty())
+            && self.marking.reread.replace(node.version) != Some(node.version)
+        {
+            // A leader that has yet to notice that it is one no more may have written it.
             self.resume(node, options, now);
         }
         let Marking { cordoned, unrecorded, doubtful_cordon, .. } = &mut self.marking;
@@ -93,7 +102,7 @@ impl NodeReconciler {
             || (options.marks.out_of_service && !spared && !is_out_of_service);
         let volumes = if is_out_of_service { Volumes::Detached } else { Volumes::InUse };
         self.phase = match record.phase {
-            _ if self.drain.is_some() => self.phase.clone(),
+            _ if self.begun_drain().is_some() => self.phase.clone(),
             RecordedPhase::Noted => Phase::Noted,
             RecordedPhase::Cordoned => Phase::Cordoned,
             RecordedPhase::Drained if !needs_look => {
@@ -141,6 +150,13 @@ impl NodeReconciler {
             record.finished = self.case.repeatable().cloned().collect();
             marks::edit(node, &owned, &wanted.unwrap_or_default(), &record, parts)
         };
-        self.effects.extend(writer.next(node, edit, now).map(Effect::Call));
+        let was_undone = writer.is_undone();
+        let call = writer.next(node, edit, now);
+        if writer.is_undone() && !was_undone {
+            self.report(Progress::MarkingFailed(
+                "another writer keeps undoing Lifeboat's marks".into(),
+            ));
+        }
+        self.effects.extend(call.map(Effect::Call));
     }
 }

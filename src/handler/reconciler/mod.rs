@@ -62,6 +62,8 @@ pub struct Context<'a> {
     pub node: Option<&'a Node>,
     /// The Node, or an old view of it. That is too stale to patch, but policy is better for having it.
     pub last_seen: Option<&'a Node>,
+    /// There is no Node to mark, until the machine registers again.
+    pub is_deleted: bool,
     pub options: &'a Options,
     /// Other doomed nodes are not cordoned yet.
     pub others_are_cordoning: bool,
@@ -78,6 +80,8 @@ pub struct NodeReconciler {
     has_won_slot: bool,
     /// What the evictor has been asked for.
     drain: Option<DrainTerms>,
+    /// The drain has found a pod that cannot wait for the cordon.
+    cannot_wait: bool,
     /// Pods on the node may carry the annotations of a notice.
     has_told: bool,
     /// Their replacements are not stopped in their turn.
@@ -139,6 +143,19 @@ impl NodeReconciler {
                     | Phase::Draining { .. }
                     | Phase::Waiting { cordoned: true }
             )
+    }
+
+    /// The deadline of a machine that is sure to go, and has yet to.
+    pub fn doomed_until(&self, now: Timestamp) -> Option<Timestamp> {
+        let decision = self.decision.as_ref().filter(|it| it.action >= Action::Cordon)?;
+        let is_running = decision.events.iter().all(|event| event.kind != Kind::StateChange);
+        let warnings = decision.events.iter().filter(|event| event.kind.is_warning());
+        warnings.filter_map(|event| event.deadline).min().filter(|time| is_running && now < *time)
+    }
+
+    /// The terms of the drain, once it may act.
+    fn begun_drain(&self) -> Option<DrainTerms> {
+        self.drain.filter(|terms| !terms.is_preparing)
     }
 
     fn needs_drain(&self) -> bool {
@@ -218,6 +235,10 @@ impl NodeReconciler {
     }
 
     pub fn drain_updated(&mut self, update: Update) {
+        if update == Update::CannotWait {
+            self.cannot_wait = true;
+            return;
+        }
         if let Update::Finished(report) = &update {
             self.has_told |= report.has_told;
             self.has_stopped_daemons |= self.drain.is_some_and(|terms| terms.stops_daemons);
@@ -228,7 +249,7 @@ impl NodeReconciler {
 
     /// The evictor has been replaced, so a drain that was open begins again.
     pub fn drain_lost(&mut self) {
-        if self.drain.take().is_some() {
+        if self.drain.take().is_some_and(|terms| !terms.is_preparing) {
             self.has_told = true;
             self.enter(Phase::PREPARING);
         }
@@ -247,6 +268,7 @@ impl NodeReconciler {
         self.case.expire(node.is_some_and(|node| node.ready), now);
         // The Node is read first if it may change the decision, but a failure to read it stops nothing.
         let awaits_node = node.is_none()
+            && !context.is_deleted
             && !self.marking.writer.is_failing()
             && self.case.is_open()
             && self.case.events().all(|event| options.policy.depends_on_node(event));
@@ -254,7 +276,9 @@ impl NodeReconciler {
         // The marks of a phase are sent before its drain can begin.
         let facts = self.facts(context, limiter, reopens);
         self.advance(facts.map(|facts| Facts { may_begin: false, ..facts }), context);
-        if self.is_active() {
+        if context.is_deleted {
+            self.marking.writer.abandon();
+        } else if self.is_active() {
             self.write(node, options, now);
         }
         let may_begin = self.may_begin(context);
@@ -317,7 +341,7 @@ impl NodeReconciler {
             is_admitted,
             has_turn: is_admitted && self.ask_turn(decision, context, limiter),
             may_begin: false,
-            should_pause: context.others_are_cordoning && !is_last_call_near,
+            should_pause: context.others_are_cordoning && !(is_last_call_near || self.cannot_wait),
             spares: self.is_at_rest(context.options, now),
             reopens,
             settle_by: decision.settle_by(),
@@ -326,26 +350,34 @@ impl NodeReconciler {
     }
 
     /// The cordon comes first, unless it cannot be had and the machine is going anyway.
-    fn may_begin(&self, &Context { node, now, .. }: &Context) -> bool {
+    fn may_begin(&self, &Context { node, is_deleted, now, .. }: &Context) -> bool {
         let (Some(decision), writer) = (&self.decision, &self.marking.writer) else { return false };
         let is_cordoned = node.is_some() && self.marking.cordoned;
         let is_out_of_time =
             decision.deadline.is_some_and(|it| now.left_until(it) <= NO_TIME_TO_CORDON);
         let is_refused = writer.is_refused_for_good(now);
-        let is_hopeless = is_refused || (writer.is_failing() && is_out_of_time);
-        // A webhook that is down takes its whole timeout to refuse each of the writer's tries.
-        let is_worth_waiting = writer.is_busy() && !(is_refused && (is_cordoned || is_out_of_time));
+        let is_hopeless =
+            is_refused || writer.is_undone() || (writer.is_failing() && is_out_of_time);
+        // A webhook that is down takes its whole timeout to refuse each of the writer's tries, and a
+        // taint may lose race after race.
+        let is_worth_waiting = writer.is_busy()
+            && !(is_cordoned && writer.is_failing())
+            && !(is_refused && is_out_of_time);
+        let is_doomed = decision.strength() > Strength::Advisory;
+        let is_ready = !is_worth_waiting && (is_cordoned || (is_hopeless && is_doomed));
         self.case.unverified_until().is_none_or(|time| now >= time)
-            && !is_worth_waiting
-            && (is_cordoned || (is_hopeless && decision.strength() > Strength::Advisory))
+            && (is_ready || (is_doomed && (self.cannot_wait || is_deleted)))
     }
 
     /// Moves to the next phase, and has the evictor follow.
     fn advance(&mut self, facts: Option<Facts>, &Context { node, options, now, .. }: &Context) {
         self.enter(facts.map_or(Phase::Noted, |facts| self.phase.clone().next(&facts, now)));
         let is_emptied = self.phase.remains().is_some();
+        let is_preparing = matches!(self.phase, Phase::Preparing { .. });
         let has_drain = |decision: &&CaseDecision| {
             matches!(self.phase, Phase::Draining { .. })
+                // Only the pods can say how long the cordon may take.
+                || (is_preparing && decision.strength() > Strength::Advisory)
                 || (is_emptied && decision.awaits_late_pods(node, now))
         };
         let terms = self.decision.as_ref().filter(has_drain).map(|decision| {
@@ -354,21 +386,25 @@ impl NodeReconciler {
             let is_recorded = is_emptied && self.is_written(now);
             let keeps_own_pod =
                 terms.keeps_own_pod || (decision.strength() > Strength::Advisory && !is_recorded);
-            DrainTerms { stops_daemons, is_emptied, keeps_own_pod, ..terms }
+            DrainTerms { stops_daemons, is_preparing, is_emptied, keeps_own_pod, ..terms }
         });
+        let begun = self.begun_drain();
         let earlier = std::mem::replace(&mut self.drain, terms);
-        // Only a drain that has just finished has said whether it told any pod.
-        self.has_told |= terms.is_none() && earlier.is_some_and(|it| it.is_emptied || !is_emptied);
+        self.cannot_wait &= is_preparing && begun.is_none();
+        match (begun, self.begun_drain()) {
+            // Only a drain that has just finished has said whether it told any pod.
+            (Some(begun), None) => self.has_told |= begun.is_emptied || !is_emptied,
+            (None, Some(_)) if !is_emptied => self
+                .report(Progress::Draining { cordoned: node.is_some() && self.marking.cordoned }),
+            _ => {}
+        }
         let effect = match (earlier, terms) {
-            (None, Some(terms)) if is_emptied => Effect::StartDrain(terms),
-            (None, Some(terms)) => {
-                self.report(Progress::Draining {
-                    cordoned: node.is_some() && self.marking.cordoned,
-                });
-                Effect::StartDrain(terms)
-            }
+            (None, Some(terms)) => Effect::StartDrain(terms),
+            (Some(_), Some(terms)) if is_preparing && begun.is_some() => Effect::StartDrain(terms),
             (Some(earlier), Some(terms)) if earlier != terms => Effect::AmendDrain(terms),
-            (Some(_), None) if self.phase == Phase::GivenUp => Effect::GiveUpDrain,
+            (Some(_), None) if self.phase == Phase::GivenUp && begun.is_some() => {
+                Effect::GiveUpDrain
+            }
             (Some(_), None) => Effect::StopDrain,
             _ => return,
         };
@@ -407,7 +443,7 @@ impl NodeReconciler {
         let Marking { writer, cordoned, .. } = &self.marking;
         let is_unbegun = writer.is_failing()
             && !cordoned
-            && self.drain.is_none()
+            && self.begun_drain().is_none()
             && self.phase.remains().is_none();
         let deadline = self.decision.as_ref()?.deadline.filter(|it| is_unbegun && now < *it);
         deadline.filter(|_| self.reported_nearing != deadline)

@@ -55,7 +55,7 @@ pub fn completion(plan: &Plan, world: &World, cloud: &Cloud, action: &Action) ->
     let has_time = now.plus(seconds(5)) < action.expires;
     // Nothing runs on a machine that is off, whatever the cluster still shows.
     let is_off = machine.instance.as_ref().is_none_or(|instance| is_off(&instance.state));
-    let remains = if is_off { is_untold } else { |_: &Pod| true };
+    let remains = if is_off { is_untold } else { |pod: &Pod| is_untold(pod) || !pod.is_finished() };
     // A watch that is broken can still show the Node as Ready from before its stop.
     let may_look_ready = machine.story == Story::Pooled
         && !plan.api_faults.are_none()
@@ -92,7 +92,9 @@ pub fn deletion(plan: &Plan, world: &World, cloud: &Cloud, letter: &Letter) -> O
         let (action, expiry) =
             (plan.wishes.action(machine.pool, kind), plan.wishes.expiry(machine.pool, kind));
         is_stale
-            || expiry.is_some_and(|span| now >= letter.sent.plus(span))
+            || expiry.is_some_and(|span| {
+                now.plus(plan.api_faults.clock_error()) >= letter.sent.plus(span)
+            })
             || node.is_none_or(|node| is_done(action, world, node, is_untold))
     };
     let is_safe = match &letter.duty {
@@ -118,7 +120,8 @@ pub fn deletion(plan: &Plan, world: &World, cloud: &Cloud, letter: &Letter) -> O
 pub fn reclaimed(plan: &Plan, world: &World, name: &str, action: model::Action) -> Option<Breach> {
     let (node, starts) = (&world.nodes.items[name], &world.trail.starts);
     let recovery = if plan.aws_faults.are_none() && starts.len() == 1 { 25 } else { 45 };
-    let calm = at(plan.api_faults.calm_at).max(*starts.last()?);
+    let calm =
+        at(plan.api_faults.calm_from().max(plan.aws_faults.calm_from())).max(*starts.last()?);
     let is_overdue = |pod: &Pod| is_untold(pod) && !asks(pod, "evict-only");
     (calm.plus(seconds(recovery)) <= world.clock.now() && !is_done(action, world, node, is_overdue))
         .then(|| Wrong::PodToldTooLate.because(format!("reclaimed with work left: {node:?}")))
@@ -134,11 +137,14 @@ pub fn unmarked(world: &World, original: &Node) -> Option<Breach> {
 pub fn the_end(outcome: &Outcome) -> Vec<Breach> {
     let (plan, cloud, world) = (&outcome.aws.plan, outcome.aws.cloud(), outcome.aws.api.world());
     let mut breaches = [&cloud.breaches[..], &world.trail.breaches].concat();
+    // The message that ends an event may go to the leader that is leaving. The other then keeps the
+    // marks until the event lapses.
+    breaches.retain(|it| it.wrong != Wrong::MarkLeftBehind || !plan.has_two_leaders());
     let by_node: BTreeMap<_, _> = cloud.machines.values().map(|it| (&it.node, it)).collect();
     let stops: Vec<_> = world.trail.stops.iter().map(|it| (it, by_node[&it.pod.node])).collect();
     breaches.extend(stops.iter().filter_map(|(stop, machine)| {
         let licence = if is_ours(machine) { machine.licence } else { Licence::default() };
-        stops::judge(stop, licence, &world.trail)
+        stops::judge(stop, licence, &world.trail, &plan.api_faults)
     }));
     breaches.extend(limits(plan, &world, &stops));
     for action in cloud.actions.values().filter(|action| action.completed.is_none()) {
@@ -160,6 +166,8 @@ pub fn the_end(outcome: &Outcome) -> Vec<Breach> {
 fn limits(plan: &Plan, world: &World, stops: &[(&Stop, &Machine)]) -> Option<Breach> {
     let options =
         Some(&plan.options.handler).filter(|options| options.drain.late_after.is_none())?;
+    // Two leaders each keep the limits by themselves.
+    (!plan.has_two_leaders()).then_some(())?;
     // All of these machines are in one group.
     let in_all = options.limits.workers.min(options.limits.per_group.unwrap_or(usize::MAX));
     let mut spans = BTreeMap::new();

@@ -61,6 +61,8 @@ pub struct Restart {
     /// A change of leader, not a crash.
     pub stands_down: bool,
     pub gap: Duration,
+    /// Or for this long it has yet to notice that the next leads.
+    pub overlap: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -132,6 +134,9 @@ impl Plan {
     pub fn random() -> Self {
         let mut this = Self::quiet();
         (this.api_faults, this.aws_faults) = (Faults::random(CALM_AT), Faults::random(CALM_AT));
+        this.api_faults.lasting.latency = Duration::from_millis(pick(&[0, 0, 300]));
+        this.api_faults.lasting.eviction_delay = Duration::from_secs(pick(&[0, 0, 0, 10]));
+        this.api_faults.lasting.skew = pick(&[0, 0, 0, -300, 300]);
         this.least_policy = one_in(3);
         this.options.intake.delete_unproven = one_in(3);
         this.options.hooks.heartbeats.take_if(|_| one_in(3));
@@ -163,6 +168,7 @@ impl Plan {
                 millisecond: pick(&[just_after_a_signal, fastrand::u64(..80_000)]),
                 stands_down: one_in(3),
                 gap: Duration::from_secs(pick(&[0, 1, 10])),
+                overlap: Duration::from_secs(pick(&[0, 0, 0, 2, 9])),
             });
         }
         this.restarts.sort_by_key(|restart| restart.millisecond);
@@ -178,6 +184,10 @@ impl Plan {
         this.stories.extend((0..machines).map(|index| (5 + 5 * index, pick(&STORIES))));
         (this.end, this.aftermath) = (this.end + 5 * machines, Duration::from_secs(4 * 3600));
         this
+    }
+
+    pub fn has_two_leaders(&self) -> bool {
+        self.restarts.iter().any(|it| !it.overlap.is_zero())
     }
 
     pub fn keeps_hooks_alive(&self) -> bool {

@@ -53,7 +53,7 @@ fn start(aws: &Aws) -> Handler {
 pub async fn lead(aws: &Aws, over: impl Future<Output = ()>) -> Handler {
     let (plan, clock, fuse) = (&aws.plan, aws.clock, &aws.api.fuse);
     let (mut restarts, mut fuses) = (plan.restarts.iter().peekable(), plan.fuses.iter().copied());
-    let mut over = std::pin::pin!(over);
+    let (mut over, mut deposed) = (std::pin::pin!(over), JoinSet::new());
     loop {
         fuse.light(fuses.next());
         let mut handler = start(aws);
@@ -65,6 +65,14 @@ pub async fn lead(aws: &Aws, over: impl Future<Output = ()>) -> Handler {
             () = &mut over => return handler,
             never = handler.run() => never,
         };
+        if !restart.overlap.is_zero() {
+            let overlap = restart.overlap;
+            deposed.spawn(async move {
+                let _ = timeout(overlap, handler.run()).await;
+                handler.stand_down().await;
+            });
+            continue;
+        }
         let _heartbeats = if restart.stands_down {
             Some(handler.stand_down().await)
         } else {

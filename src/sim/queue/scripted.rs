@@ -11,7 +11,7 @@ use super::messages;
 use super::plan::{Plan, Story};
 use super::run;
 use super::story::Life;
-use crate::model::{Action, Kind, Node};
+use crate::model::{Action, Kind, Node, NodePatch};
 use crate::sim::run::{paused, start_world};
 use crate::sim::scenario::Scenario;
 use crate::util::clock::{Saturating, at};
@@ -56,7 +56,7 @@ impl Aws {
 }
 
 #[test]
-fn messages_about_strangers_list_a_thousand_nodes_once_a_minute_and_are_all_deleted() {
+fn messages_about_strangers_never_list_a_thousand_nodes_again_and_are_all_deleted() {
     play(Plan::quiet(), 1000, async |aws| {
         for second in 5..300 {
             aws.node_at(second).await;
@@ -64,7 +64,7 @@ fn messages_about_strangers_list_a_thousand_nodes_once_a_minute_and_are_all_dele
         }
         aws.node_at(365).await;
         assert_eq!(aws.cloud().queue.len(), 0);
-        assert_eq!(aws.api.world().nodes.lists.get(), 1 + 5);
+        assert_eq!(aws.api.world().nodes.lists.get(), 1);
     });
 }
 
@@ -76,6 +76,23 @@ fn while_ec2_throttles_every_call_a_spot_warning_cordons_within_two_seconds() {
         aws.cloud().ec2_throttles = true;
         aws.send(&messages::ec2(Kind::Spot, INSTANCE, "terminate", at(600)));
         assert!(aws.node_at(602).await.unschedulable);
+    });
+}
+
+#[test]
+fn marks_that_a_deposed_leader_puts_back_are_taken_off_again() {
+    play(Plan::quiet(), 0, async |aws| {
+        aws.send(&messages::health(INSTANCE, "upcoming", at(5)));
+        let marked = aws.node_at(20).await;
+        aws.send(&messages::health(INSTANCE, "closed", at(20)));
+        assert!(marked.unschedulable && !aws.node_at(30).await.unschedulable);
+        let patch = NodePatch {
+            unschedulable: Some(true),
+            record: Some(marked.record),
+            ..NodePatch::default()
+        };
+        aws.api.world().patch_node(NODE, &patch).unwrap();
+        assert!(!aws.node_at(40).await.unschedulable);
     });
 }
 

@@ -115,7 +115,8 @@ impl Policy {
         let forcing = self.last_call_from.into_iter().flat_map(timed_from);
         let last_call =
             forcing.filter(|event| !event.doubted).filter_map(|event| event.deadline).min();
-        let (events, actions) = decided.into_iter().unzip();
+        let (mut events, actions): (Vec<_>, _) = decided.into_iter().unzip();
+        events.shrink_to_fit();
         Some(CaseDecision { action, lead, events, actions, deadline, last_call })
     }
 }

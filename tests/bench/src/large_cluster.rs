@@ -67,7 +67,8 @@ async fn in_queue_mode(stage: &Stage, aws: &Aws) -> Figures {
     let lifeboat = launcher.account(&stage.account).start().await;
     let is_watching = async || !stage.account.open_watches("nodes").is_empty();
     eventually("the Nodes have been listed", is_watching).await;
-    sleep(secs(1)).await;
+    // Until then the last run's long poll could take the warning, and hide it.
+    sleep(secs(6)).await;
     let trial = stage.time(async { aws.send(messages::spot(&instance)) }).await;
     aws.emptied().await;
     let peak = lifeboat.usage().peak;

@@ -115,7 +115,7 @@ async fn a_node_that_is_deleted_during_its_drain_still_gets_its_record() {
     fleet.lab.pod("web").on(&node).create().await;
     let settings = target("cloudevents", &pager, "phases = ['failed']");
     let lifeboat = with_settings(fleet.lifeboat(), &settings).start().await;
-    fleet.aws.send(spot(&node.instance));
+    fleet.scale_in(&node.instance);
     tokio::join!(fleet.held("db"), fleet.kubelet().gone("web"));
     node.delete().await;
 

@@ -130,6 +130,7 @@ impl ControlPlane {
                 "--audit-policy-file=audit-policy.json",
                 "--audit-log-path=audit.log",
                 "--audit-log-maxsize=100000",
+                &format!("--disable-http2-serving={}", std::env::var_os("LAB_HTTP1").is_some()),
             ],
         );
         eventually("the API server is ready", async || {

@@ -1,7 +1,6 @@
 //! Webhook receivers that refuse what the real ones refuse.
 
 use std::collections::VecDeque;
-use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -9,9 +8,6 @@ use axum::Router;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode, Uri};
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 
 use crate::net::free_port;
 use crate::served::Served;
@@ -271,38 +267,4 @@ fn check(dialect: Dialect, post: &Post) -> Result<(), &'static str> {
             require(post.text.len() <= 65_536, "too large")
         }
     }
-}
-
-/// A SOCKS5 proxy that takes every connection to one receiver, whatever was asked for.
-pub struct Socks {
-    /// Its host and port.
-    pub address: String,
-    _task: JoinSet<()>,
-}
-
-impl Socks {
-    /// Starts one.
-    pub async fn before(receiver: &Receiver) -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-        let (address, target) = (listener.local_addr().unwrap().to_string(), receiver.address());
-        let mut task = JoinSet::new();
-        task.spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, target.clone()));
-            }
-        });
-        Self { address, _task: task }
-    }
-}
-
-async fn relay(mut client: TcpStream, target: String) -> std::io::Result<()> {
-    // The client sends its greeting, and then its request, each in one piece.
-    for reply in [&[5, 0][..], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]] {
-        let mut message = [0; 512];
-        assert!(client.read(&mut message).await? > 0 && message[0] == 5, "not SOCKS5");
-        client.write_all(reply).await?;
-    }
-    tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?)
-        .await
-        .map(drop)
 }

@@ -48,10 +48,10 @@ fn every_pod_has_one_outcome() {
     let terms = DrainTerms { kind: Some(Kind::Spot), ..spot(120) };
     let mut bench = Bench::new(terms, &[Budget::example("web", 0)], &pods);
     bench.step();
-    for request in std::mem::take(&mut bench.asked) {
-        let name = &request.pod.name.name;
+    for call in std::mem::take(&mut bench.asked) {
+        let name = &call.request.pod.name.name;
         let reply = if name == "web" { refused() } else { Reply::Accepted };
-        bench.schedule.answered(&request, reply, at(0));
+        bench.schedule.answered(&call, reply, at(0));
     }
     ["bare", "done", "free", "job"].into_iter().for_each(|name| bench.leaves(name));
     bench.lands(Pod { gone_by: Some(at(118)), deletion_grace: 118, ..pods[6].clone() });
@@ -94,12 +94,16 @@ fn a_pod_that_stays_is_told_once_and_again_when_the_signal_changes() {
     let mut told = Vec::new();
     for second in 0..8 {
         if second == 5 {
-            bench.schedule.amend(DrainId(0), DrainTerms { kind: Some(Kind::Spot), ..spot(120) });
+            bench.schedule.amend(
+                DrainId(0),
+                DrainTerms { kind: Some(Kind::Spot), ..spot(120) },
+                bench.now,
+            );
         }
         bench.step_at(second);
-        for request in std::mem::take(&mut bench.asked) {
-            let name = request.pod.name.name.clone();
-            let reply = match request.method {
+        for call in std::mem::take(&mut bench.asked) {
+            let name = call.request.pod.name.name.clone();
+            let reply = match call.request.method {
                 Method::Tell(notice) => {
                     told.push(format!("{name} {}", notice.kind.into_str()));
                     Reply::Accepted
@@ -107,7 +111,7 @@ fn a_pod_that_stays_is_told_once_and_again_when_the_signal_changes() {
                 _ if name == "web" => refused(),
                 _ => Reply::Gone,
             };
-            bench.schedule.answered(&request, reply, bench.now);
+            bench.schedule.answered(&call, reply, bench.now);
         }
     }
     assert_eq!(told, ["job rebalance", "web rebalance", "job spot", "web spot"]);

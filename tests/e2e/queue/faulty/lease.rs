@@ -35,6 +35,17 @@ async fn the_lease_is_kept_when_every_write_takes(delay: Duration) {
 }
 
 #[tokio::test]
+async fn the_lease_is_kept_when_the_queue_is_full_of_1_mib_messages() {
+    let fleet = Fleet::with_leases().await;
+    let node = fleet.busy("web").await;
+    let leader = fleet.replica("one").start().await;
+    let junk = "\"".repeat(1 << 20);
+    (0..60).for_each(|_| _ = fleet.aws.send(&junk));
+    fleet.aws.send(spot(&node.instance));
+    fleet.leads_throughout(&leader, secs(75)).await;
+}
+
+#[tokio::test]
 async fn the_lease_is_kept_when_every_write_takes_3_s() {
     the_lease_is_kept_when_every_write_takes(secs(3)).await;
 }
