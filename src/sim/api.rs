@@ -23,14 +23,17 @@ use crate::util::outage::Outages;
 const SILENCE: Duration = Duration::from_secs(10);
 const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Each call that is being served holds a clone of what is inside.
+#[derive(Default)]
+struct Seats(Arc<()>);
+
 #[derive(Clone)]
 pub struct Api {
     pub fuse: Arc<Fuse>,
     world: Arc<Mutex<World>>,
     faults: Arc<Faults>,
     outages: Outages,
-    /// Each call that is being served holds a clone.
-    seats: Arc<Arc<()>>,
+    seats: Arc<Seats>,
     calls: Arc<AtomicUsize>,
     /// The pods that this drain has heard are leaving.
     acknowledged: Arc<Mutex<BTreeSet<String>>>,
@@ -77,11 +80,11 @@ impl Api {
     ) -> Result<T, ApiError> {
         let Trouble { latency, seats, failing_every, .. } = self.faults.lasting;
         self.fuse.step().await;
-        if seats.is_some_and(|seats| Arc::strong_count(&*self.seats) > seats) {
+        if seats.is_some_and(|seats| Arc::strong_count(&self.seats.0) > seats) {
             return Err(refusal(429, "Too many requests"));
         }
         if !latency.is_zero() {
-            let _seat = Arc::clone(&*self.seats);
+            let _seat = Arc::clone(&self.seats.0);
             sleep(latency).await;
         }
         let serial = self.calls.fetch_add(1, Ordering::Relaxed);

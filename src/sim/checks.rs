@@ -122,11 +122,14 @@ fn stuck(scenario: &Scenario, world: &World, outcome: &Outcome, node: &Node) -> 
     if unfinished && eviction_delay.max(node_patch_delay) >= Duration::from_secs(15) {
         return None;
     }
+    // A DaemonSet pod that asks to go last can be held by its budgets like any other.
+    let holds_last = |pod: &Pod| asks(pod, "last") && pod.gone_by.is_none() && is_held(&pod);
+    let is_last_held = world.pods_on(&node.name).any(holds_last);
     let why = if scenario.ends_in() >= Action::Cordon && !is_cordoned(node) {
         "it is not cordoned"
     } else if !staying.iter().all(is_held) {
         "nothing holds a pod"
-    } else if unfinished && staying.is_empty() && !in_grace {
+    } else if unfinished && staying.is_empty() && !in_grace && !is_last_held {
         "still at work with nothing to do"
     } else if !unfinished && !staying.is_empty() {
         "the drain was dropped"

@@ -113,8 +113,12 @@ impl Policy {
         let timed = timed_from(lead.kind.strength().min(Strength::Ending));
         let deadline = timed.filter_map(|event| event.deadline).min();
         let forcing = self.last_call_from.into_iter().flat_map(timed_from);
-        let last_call =
-            forcing.filter(|event| !event.doubted).filter_map(|event| event.deadline).min();
+        // What begins at once leaves no time, even by a clock that is a little behind.
+        let ends = |event: &Event| {
+            let is_sudden = event.kind == Kind::StateChange || event.code == "hibernate";
+            event.deadline.map(|deadline| if is_sudden { deadline.min(now) } else { deadline })
+        };
+        let last_call = forcing.filter(|event| !event.doubted).filter_map(ends).min();
         let (mut events, actions): (Vec<_>, _) = decided.into_iter().unzip();
         events.shrink_to_fit();
         Some(CaseDecision { action, lead, events, actions, deadline, last_call })

@@ -43,6 +43,13 @@ fn the_strongest_event_leads_and_only_its_deadline_has_a_last_call() {
 }
 
 #[test]
+fn hibernation_leaves_no_time_for_a_last_call_when_the_clock_is_behind() {
+    let spot = Event { code: "hibernate".into(), ..Event::example(Kind::Spot, "spot", Some(1)) };
+    let decision = policy(Some(Strength::Urgent)).rule([&spot].into_iter(), None, at(0)).unwrap();
+    assert_eq!(decision.last_call, Some(at(0)));
+}
+
+#[test]
 fn a_kind_that_is_switched_off_calls_for_nothing() {
     let scale_in = Event::example(Kind::ScaleIn, "a", None);
     assert_eq!(policy(None).rule([&scale_in].into_iter(), None, at(0)), None);
